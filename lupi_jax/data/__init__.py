@@ -1,0 +1,1 @@
+"""From tables on disk to arrays: the cohort folder, splits and features."""

@@ -1,0 +1,1 @@
+"""Every setting with its default, range and meaning. Imports nothing heavy."""
