@@ -1,0 +1,1 @@
+"""Metrics, calibration, comparisons between methods, and the report."""
