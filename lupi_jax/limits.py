@@ -13,6 +13,7 @@ MAX_LABELS = 10_000
 MAX_LABEL_CELLS = 2_000_000_000
 MAX_VOCABULARY = 1_000_000
 MAX_NOTE_CHARS = 2_000_000
+MAX_ROW_BYTES = 2**23
 
 
 def check(count: int, limit: int, what: str, advice: str = "") -> None:
