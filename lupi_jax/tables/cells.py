@@ -49,7 +49,7 @@ class Dialect:
 
 
 def tidy(text: str) -> str:
-    """Text without the differences that nobody can see: outer and no-break spaces, split accents."""
+    """Text without differences that nobody sees: outer and no-break spaces, split accents."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\u00a0", " ").replace("\ufeff", "")
     return text.strip(" \0").strip()

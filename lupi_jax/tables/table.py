@@ -75,6 +75,10 @@ class Table:
         cell = str(self._stored_text(column)[int(row)].as_py() or "").strip()
         return self.fail(row, column, f"{cell[:30] + '...' * (len(cell) > 30)!r} {cause}")
 
+    def only(self, columns: Sequence[str]) -> "Table":
+        """The columns with these canonical names."""
+        return dataclasses.replace(self, arrays={name: self.arrays[name] for name in columns})
+
     def where(self, keep: Bool[np.ndarray, " rows"]) -> "Table":
         """The rows for which `keep` is true."""
         if keep.all():

@@ -1,0 +1,1 @@
+"""The tables of a cohort folder, one module each. `lupi_jax.data.cohort` puts them together."""
