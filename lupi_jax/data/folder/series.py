@@ -45,6 +45,7 @@ class SeriesReader:
         self._ignore, self._fixed = ignore, expected is not None
         self._numbers = {name: number for number, name in enumerate(self.variables)}
         self._spellings = {name.replace("_", ""): name for name in self.variables}
+        self._few = len(stays.ids) <= FEW_STAYS
         self._measured: set[int] = set()
         self._admitted: tuple[np.ndarray, bool] | None = None
         self._means = HourlyMeans(len(stays.ids), hours, stays.source.name)
@@ -52,7 +53,7 @@ class SeriesReader:
     def read(self) -> Float32[np.ndarray, "stays hours variables"]:
         """The means of the expected variables, or else of all that have a value in the window."""
         self._means.check(max(len(self.variables), 1))
-        for table, places in self._stays.rows("series", share=0.49):
+        for table, places in self._stays.rows("series", share=0 if self._few else 0.5):
             hour = self._hour(table, places)
             inside = (hour >= 0) & (hour < self._hours)
             self._stays.source.drop("series rows outside the window", len(hour) - inside.sum())
@@ -69,17 +70,15 @@ class SeriesReader:
 
     def _check_found(self, path: str) -> None:
         if self._fixed and self.named and self.named.isdisjoint(self.variables):
-            raise InputError(
-                f"{path} has none of the model's variables, such as {', '.join(self.variables[:5])}."
-            )
-        few = len(self._stays.ids) <= FEW_STAYS
-        if not self._measured and not (self._fixed and few):
+            some = ", ".join(self.variables[:5])
+            raise InputError(f"{path} has none of the model's variables, such as {some}.")
+        if not self._measured and not (self._fixed and self._few):
             raise InputError(
                 f"{path} has no value in hours 0 to {self._hours} of any stay. "
                 "Hours count from admission."
             )
         absent = [name for name in self.variables if name not in self.named]
-        if absent and (not few or self.named.difference(self.variables)):
+        if absent and (not self._few or self.named.difference(self.variables)):
             log.warning(
                 "%s lacks %d of the model's variables, which count as not measured: %s.%s",
                 path,
