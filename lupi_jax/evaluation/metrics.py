@@ -16,7 +16,7 @@ METRICS = {
     "micro_f1": "micro F1",
     "auprc": "AUPRC",
 }
-UPPER_BOUND = "upper bound: reads concepts at test time"
+UPPER_BOUND = "An upper bound reads concepts at test time, so it cannot be used for prediction."
 SIMULATED = "Simulated data: these figures say nothing about real patients."
 
 
@@ -28,6 +28,11 @@ def number(value: float | np.ndarray) -> float | None:
 def shown(value: float | None, form: str = ".3f") -> str:
     """A number for people."""
     return "n/a" if value is None else format(value, form)
+
+
+def marked(method: str, upper_bound: bool) -> str:
+    """A method's name for people, which says so if it is a teacher."""
+    return f"{method} (upper bound)" if upper_bound else method
 
 
 def mean_defined(values: np.ndarray) -> np.ndarray:
@@ -136,26 +141,38 @@ def as_blocks(scores: Scores, masks: Bool[np.ndarray, "blocks labels"]) -> dict[
     }
 
 
+def describe_labels(
+    folds: Sequence[Scored],
+    prevalence: Float[np.ndarray, "labels"],
+    masks: Bool[np.ndarray, "blocks labels"],
+) -> dict[str, dict[str, Any]]:
+    """Each label's block, its share of the training stays and its positive test stays."""
+    positives = np.sum([(run.truth == 1).sum(axis=0) for run in folds], axis=0)
+    return {
+        label: {
+            "group": "common" if masks[1, column] else "rare",
+            "prevalence": float(prevalence[column]),
+            "test_positives": int(positives[column]),
+        }
+        for column, label in enumerate(folds[0].labels)
+    }
+
+
 def metrics(scored: Scored) -> dict[str, Any]:
     """The contents of metrics.json for one run."""
-    masks = block_masks(scored.train_positives, scored.stays["train"])
+    train = scored.stays["train"]
+    masks = block_masks(scored.train_positives, train)
     scores = Scorer([scored], masks)()
-    positives = (scored.truth == 1).sum(axis=0)
+    labels = describe_labels([scored], scored.train_positives / max(train, 1), masks)
+    for label, (auc,) in zip(labels.values(), scores.labels, strict=True):
+        label["auc"] = number(auc)
     return {
         "method": scored.method,
         "upper_bound": bool(scored.upper_bound),
         "simulated": bool(scored.simulated),
         "stays": {split: int(count) for split, count in scored.stays.items()},
         **as_blocks(scores, masks),
-        "labels": {
-            label: {
-                "group": "common" if masks[1, column] else "rare",
-                "prevalence": int(scored.train_positives[column]) / max(scored.stays["train"], 1),
-                "test_positives": int(positives[column]),
-                "auc": number(scores.labels[column, 0]),
-            }
-            for column, label in enumerate(scored.labels)
-        },
+        "labels": labels,
     }
 
 
@@ -166,7 +183,7 @@ def coverage(block: dict[str, Any]) -> str:
 
 def format_metrics(result: dict[str, Any]) -> str:
     """metrics.json as a small table for the terminal."""
-    name = result["method"] + (f" ({UPPER_BOUND})" if result["upper_bound"] else "")
+    name = marked(result["method"], result["upper_bound"])
     lines = [SIMULATED] if result["simulated"] else []
     if not result["stays"]["test"]:
         return "\n".join([*lines, f"{name}: no test stays, so there is nothing to evaluate."])
@@ -177,4 +194,6 @@ def format_metrics(result: dict[str, Any]) -> str:
         lines.append(f"{block:<7}{values}  {coverage(result[block])} labels")
     if result["all"]["labels_left_out"]:
         lines.append("A label with one class among the test stays has no AUC and is left out.")
+    if result["upper_bound"]:
+        lines.append(UPPER_BOUND)
     return "\n".join(lines)

@@ -85,3 +85,13 @@ def sklearn_metrics(folds, columns, weight_of=None):
         f1_score(y, predicted, sample_weight=w),
         average_precision_score(y, p, sample_weight=w),
     ]
+
+
+HOSTILE = (
+    "<script>document.title='run'</script>",
+    "=1+1",
+    "'; drop table labels; --",
+    r"$\frac{a$ & 50% #_^~",
+    '"><img src=x onerror=alert(1)>',
+    "[1] {{ 7 * 7 }}",
+)
