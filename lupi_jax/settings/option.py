@@ -3,9 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+AUTO: Any = -1
+"""The default of a number that is chosen later, by the method or from the data."""
 
 
 def option(
@@ -20,7 +23,7 @@ def option(
     """A dataclass field that carries its documentation and its valid values.
 
     Args:
-        default: A bool, int, float, str or tuple of str. Its type is the setting's type.
+        default: A bool, int, float, str or tuple of str.
         doc: What the setting does, as the config reference shows it.
         choices: The allowed values of a str, or of each item of a tuple.
         low: The smallest allowed number.

@@ -1,0 +1,1 @@
+"""From a cohort and a config to a trained model."""

@@ -1,0 +1,165 @@
+"""Fits neural methods: builds the train loop's jobs from datasets, and ensembles from its results."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float32, Int, Int8
+
+from lupi_jax.data.concepts import Concepts
+from lupi_jax.data.features import padded
+from lupi_jax.errors import InputError
+from lupi_jax.evaluation.metrics import macro_auc
+from lupi_jax.fitting.dataset import Dataset
+from lupi_jax.fitting.embedding import starting_vectors
+from lupi_jax.methods.base import Objective, Params, Priors, Start, Stays
+from lupi_jax.methods.neural import NEURAL, resolve
+from lupi_jax.model.network import Ensemble
+from lupi_jax.settings.config import Config
+from lupi_jax.training import loop
+from lupi_jax.training.batches import Plan
+from lupi_jax.training.devices import Layout, sum_over_hosts
+from lupi_jax.training.step import Schedule
+
+log = logging.getLogger(__name__)
+
+
+class HeldOut(NamedTuple):
+    """Logits of examples from members that did not train on them, and those examples' truth."""
+
+    logits: Float32[np.ndarray, "examples labels"]
+    truth: Int8[np.ndarray, "examples labels"]
+
+
+class NetworkRun:
+    """One neural method with one seed on one dataset, ready to train."""
+
+    def __init__(self, dataset: Dataset, config: Config) -> None:
+        self.dataset, self.network = dataset, _network(dataset, config.method)
+        self.method = NEURAL[self.network]
+        self.config = config = resolve(config, self.network, len(dataset.split.train))
+        training = config.training
+        self._folds = dataset.folds(max(training.folds, training.members), config.seed)
+        self._held_out = dataset.held_out(training.members, self._folds)
+        self.plan = Plan(self._folds, self._held_out, training.batch_size, config.seed)
+        self.steps = training.epochs * self.plan.steps_per_epoch
+        self.concepts = self._concepts() if self.method.privileged else None
+        shares = np.zeros(0) if self.concepts is None else self._training_concepts().present.mean(0)
+        known = (dataset.truth[dataset.split.train] >= 0).sum(0)
+        self.priors = Priors(_pad(dataset.positives / known), _pad(shares))  # type: ignore[arg-type]
+
+    @property
+    def signature(self) -> tuple:
+        """Runs with equal signatures can train at once."""
+        no_stays = self.dataset.features.encode(self.dataset.cohort, np.arange(0))
+        shapes = [array.shape for array in (*no_stays, *self.priors)]
+        return (
+            self.network,
+            self.config.model,
+            self.config.loss,
+            self.plan.lanes,
+            self.steps,
+            *shapes,
+        )
+
+    def job(self, layout: Layout) -> loop.Job:
+        """Encodes this host's share of the examples, and draws the starting weights."""
+        dataset, training = self.dataset, self.config.training
+        self._share = np.flatnonzero(
+            np.isin(self.plan.lane_of, layout.local_lanes(self.plan.lanes))
+        )
+        # Example 0 stands in for empty slots, even on a host that has none of its own.
+        self._inputs = dataset.features.encode(dataset.cohort, dataset.rows[[*self._share, 0]])
+        self._place = np.full(len(dataset.rows) + 1, len(self._share))
+        self._place[self._share] = np.arange(len(self._share))
+        extra = len(self.priors.labels) - len(dataset.labels)
+        self._truth = np.pad(dataset.truth[dataset.rows], ((0, 0), (0, extra)), constant_values=-1)
+
+        embedding = None
+        if self.method.embedding_width:
+            width = getattr(self.config.model, self.method.embedding_width)
+            vectors = starting_vectors(self._training_concepts(), width, self.config)
+            embedding = np.pad(vectors, ((0, len(self.priors.concepts) - len(vectors)), (0, 0)))
+        rng = np.random.default_rng([self.config.seed, 0])
+        start = Start(rng, self._inputs.take(slice(0)), self.priors, embedding, self.config.model)
+        decay = training.weight_decay / math.sqrt(self.steps * len(dataset.labels))
+        return loop.Job(
+            [self.method.init(start) for _ in range(training.members)],
+            self.priors,
+            self.plan,
+            lambda examples, _: self._stays(examples),
+            Schedule(self.steps, training.learning_rate, decay),
+            self._score,
+        )
+
+    def ensemble(self, members: list[Params]) -> Ensemble:
+        """These members as a predictor."""
+        settings = dataclasses.replace(self.config.model, embeddings="")
+        return Ensemble(self.network, settings, members, self.priors)
+
+    def held_out(self, members: list[Params]) -> HeldOut:
+        """Each held-out example's mean logits over the members that left it out."""
+        logits = np.zeros((len(self._folds), len(self.dataset.labels)), np.float32)
+        for fold in set(self._held_out):
+            mine = self._share[self._folds[self._share] == fold]
+            blind = self.ensemble(
+                [p for p, f in zip(members, self._held_out, strict=True) if f == fold]
+            )
+            for part in np.array_split(mine, len(mine) // 1024 + 1):
+                stays = self._stays(part, concepts=self.method.upper_bound)
+                logits[part] = blind.logits(stays._replace(truth=None))
+        scored = np.isin(self._folds, self._held_out)
+        return HeldOut(
+            sum_over_hosts(logits[scored]), self.dataset.truth[self.dataset.rows[scored]]
+        )
+
+    def _score(self, members: list[Params]) -> float | None:
+        logits, truth = self.held_out(members)
+        return macro_auc(truth, logits)
+
+    def _stays(self, examples: Int[np.ndarray, "..."], concepts: bool = True) -> Stays:
+        present = None
+        if concepts and self.concepts is not None:
+            present = self.concepts.dense(examples, len(self.priors.concepts))
+        return Stays(self._inputs.take(self._place[examples]), present, self._truth[examples])  # type: ignore[arg-type]
+
+    def _concepts(self) -> Concepts:
+        """The examples' concepts; for `shuffled_pi`, each training stay gets another's."""
+        present, names = self.dataset.concepts
+        rows = self.dataset.rows.copy()
+        if self.network == "shuffled_pi":
+            np.random.default_rng(self.config.seed).shuffle(rows[: len(self.dataset.split.train)])
+        return Concepts(present[rows], names)
+
+    def _training_concepts(self) -> Concepts:
+        assert self.concepts is not None
+        return Concepts(self.concepts.present[: len(self.dataset.split.train)], self.concepts.names)
+
+
+def train_at_once(runs: Sequence[NetworkRun], saving: loop.Saving | None) -> list[loop.Trained]:
+    """Trains runs of one signature in one loop."""
+    first = runs[0]
+    training = first.config.training
+    layout = Layout.of(training.members * len(runs), training.devices)
+    objective = Objective(first.method, first.config.model, first.config.loss)
+    return loop.train(objective, [run.job(layout) for run in runs], layout, saving, first.network)
+
+
+def _network(dataset: Dataset, method: str) -> str:
+    if not NEURAL[method].privileged or dataset.concepts.names:
+        return method
+    cause = (
+        f"{dataset.cohort.name} has no concept that is frequent among its training stays. Add a "
+        "concepts or notes table, or use later hours: --config.data.future_hours=24"
+    )
+    if method != "lupi":
+        raise InputError(f"The method {method} needs privileged information, but {cause}")
+    log.warning("Training without privileged information, as no_pi does: %s", cause)
+    return "no_pi"
+
+
+def _pad(shares: np.ndarray) -> Float32[np.ndarray, "padded"]:
+    return np.pad(shares, (0, padded(len(shares)) - len(shares))).astype(np.float32)

@@ -1,0 +1,1 @@
+"""`lupi`, `paper` and each baseline. `lupi_jax.methods.neural.NEURAL` lists the networks."""

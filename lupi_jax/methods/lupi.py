@@ -1,0 +1,115 @@
+"""The default method: bilinear matching, retrieval, and a head that also reads true concepts."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from lupi_jax import losses
+from lupi_jax.methods import backbone, layers
+from lupi_jax.methods.augment import augment, known_label_loss
+from lupi_jax.methods.base import Method, Params, Priors, Start, Stays, Step, Terms
+from lupi_jax.nn import matching, noise
+from lupi_jax.settings.model import ModelSettings
+
+
+def init(start: Start) -> Params:
+    """Matching starts at the concepts' frequencies, and the head at the labels' log odds."""
+    width = start.model.width
+    return {
+        "encoder": backbone.init(start),
+        "embedding": start.embedding,
+        "projection": np.eye(width, dtype=np.float32),
+        "concept_bias": np.log(np.maximum(np.asarray(start.priors.concepts), 1e-9)),
+        "gain": np.ones((), np.float32),
+        "head": layers.init_head(start.rng, width, start.priors.labels),
+    }
+
+
+def retrieve(
+    params: Params, priors: Priors, encoded: Float[Array, "batch width"]
+) -> tuple[Float[Array, "batch concepts"], Float[Array, "batch width"]]:
+    """The concepts' logits, and the augmented representation phi."""
+    embedding = params["embedding"]
+    bias = jnp.where(priors.concepts > 0, params["concept_bias"], -1e9)
+    logits = matching.bilinear_logits(encoded, embedding, params["projection"], bias)
+    gain = params["gain"] * priors.mean_concepts / 2
+    return logits, matching.augment_centred(encoded, matching.match(logits), embedding, bias, gain)
+
+
+def read_concepts(
+    params: Params, priors: Priors, present: Float[Array, "batch concepts"]
+) -> Float[Array, "batch width"]:
+    """Where true concepts lie in the space of phi. `present` is scaled as by `rescaled`."""
+    return (present - priors.concepts) @ params["embedding"] / 4
+
+
+def rescaled(priors: Priors, concepts: Array) -> Float[Array, "batch concepts"]:
+    """Each stay's 0/1 concepts, scaled to sum to the mean number of concepts."""
+    present = concepts.astype(jnp.float32)
+    return present * priors.mean_concepts / jnp.maximum(present.sum(-1, keepdims=True), 1)
+
+
+def batch_contrast(step: Step, points: Float[Array, "batch width"], squared: bool) -> Array:
+    """Eq. 6 for this device's stays, against every other stay of the whole batch."""
+    labels = step.batch.data.truth > 0
+    usable = step.batch.valid & (step.batch.data.truth >= 0).any(-1)
+    mine = (points, labels, usable, step.batch.seeds)
+    all_points, all_labels, all_usable, all_seeds = step.gather(mine)
+    return losses.contrastive_loss(
+        points,
+        all_points,
+        losses.label_overlap(labels, all_labels),
+        where=usable[:, None] & all_usable & (step.batch.seeds[:, None] != all_seeds),
+        near=step.loss.near,
+        far=step.loss.far,
+        margin=step.loss.margin,
+        squared=squared,
+    )
+
+
+def loss(params: Params, step: Step) -> Terms:
+    """Labels, matching, teacher and contrastive terms. A term of weight 0 is not computed."""
+    priors, weights, concepts = step.priors, step.loss, step.batch.data.concepts
+    mixed = augment(step)
+    encoded = backbone.encode(params["encoder"], mixed.inputs, step.model, step.batch.seeds)
+    logits, phi = retrieve(params, priors, encoded)
+    terms = {"labels": weights.labels * mixed.label_loss(layers.linear(params["head"], phi))}
+    if weights.matching:
+        scale = weights.matching * priors.label_count / priors.concept_count
+        terms["matching"] = scale * losses.matching_loss(logits, mixed.blend(concepts))
+    if weights.teacher:
+        present = rescaled(priors, concepts)
+        present = noise.dropout(present, step.batch.seeds, "concepts", weights.concept_dropout)
+        taught = layers.linear(params["head"], read_concepts(params, priors, present))
+        terms["teacher"] = weights.teacher * concepts.any(-1) * known_label_loss(taught, step)
+    if weights.contrastive:
+        contrast = batch_contrast(step, matching.unit_length(phi), squared=True)
+        terms["contrastive"] = weights.contrastive * priors.label_count * contrast
+    return terms
+
+
+def represent(params: Params, priors: Priors, stays: Stays, model: ModelSettings) -> Array:
+    """phi, from physiology alone."""
+    return retrieve(params, priors, backbone.encode(params["encoder"], stays.inputs, model))[1]
+
+
+def concept_logits(params: Params, priors: Priors, stays: Stays, model: ModelSettings) -> Array:
+    """How well each concept matches each stay."""
+    return retrieve(params, priors, backbone.encode(params["encoder"], stays.inputs, model))[0]
+
+
+def predict(params: Params, priors: Priors, stays: Stays, model: ModelSettings) -> Array:
+    """Label logits."""
+    return layers.linear(params["head"], represent(params, priors, stays, model))
+
+
+LUPI = Method(
+    init,
+    loss,
+    predict,
+    defaults={"loss.matching": 3.0, "loss.contrastive": 0.03},
+    privileged=True,
+    embedding_width="width",
+    represent=represent,
+    concept_logits=concept_logits,
+)

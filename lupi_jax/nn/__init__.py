@@ -1,0 +1,1 @@
+"""The parts of the network as pure functions; `lupi_jax.nn.modules` wraps them for Flax."""

@@ -1,0 +1,68 @@
+"""Concept embedding, matching and retrieval (Eq. 3 and 5), over the whole vocabulary at once."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Shaped
+
+
+def embed_concepts(
+    present: Shaped[Array, "*batch concepts"], embedding: Float[Array, "concepts width"]
+) -> Float[Array, "*batch width"]:
+    """The mean embedding of each stay's concepts; zero for a stay that has none."""
+    present = present.astype(embedding.dtype)
+    return present @ embedding / jnp.maximum(present.sum(-1, keepdims=True), 1)
+
+
+def additive_logits(
+    encoded: Float[Array, "*batch width"],
+    embedding: Float[Array, "concepts width"],
+    projection: Float[Array, "2*width"],
+) -> Float[Array, "*batch concepts"]:
+    """The scores of Eq. 3, relu([g; e_j] . A), as an outer sum of two matrix-vector products."""
+    for_stay, for_concept = jnp.split(projection, [encoded.shape[-1]])
+    return jax.nn.relu((encoded @ for_stay)[..., None] + embedding @ for_concept)
+
+
+def bilinear_logits(
+    encoded: Float[Array, "*batch width"],
+    embedding: Float[Array, "concepts width"],
+    projection: Float[Array, "width width"],
+    bias: Float[Array, "concepts"],
+) -> Float[Array, "*batch concepts"]:
+    """The default's scores, g A E^T + b, with which each stay ranks the concepts in its own way."""
+    return jnp.einsum("...k,dk->...d", encoded @ projection, embedding) + bias
+
+
+def match(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
+    """mu of Eq. 3: the softmax over the vocabulary, in at least float32."""
+    wide = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+    # Through the logarithm, so that a compiled step shares the work with the matching loss.
+    return jnp.exp(jax.nn.log_softmax(wide))
+
+
+def augment(
+    encoded: Float[Array, "*batch width"],
+    weights: Float[Array, "*batch concepts"],
+    embedding: Float[Array, "concepts width"],
+) -> Float[Array, "*batch width"]:
+    """Eq. 5, phi = g + mu E: the stay's encoding plus the concepts that it retrieves."""
+    return encoded + weights @ embedding
+
+
+def augment_centred(
+    encoded: Float[Array, "*batch width"],
+    weights: Float[Array, "*batch concepts"],
+    embedding: Float[Array, "concepts width"],
+    bias: Float[Array, "concepts"],
+    gain: Float[Array, ""] | float,
+) -> Float[Array, "*batch width"]:
+    """The default's Eq. 5, phi = g / 10 + gain (mu - softmax(b)) E.
+
+    Subtracting the prior leaves only what is particular to the stay.
+    """
+    return augment(0.1 * encoded, gain * (weights - match(bias)), embedding)
+
+
+def unit_length(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    """Scales each row to length 1, with a finite gradient for a row of zeros."""
+    return x * jax.lax.rsqrt((x * x).sum(-1, keepdims=True) + 1e-12)

@@ -1,0 +1,149 @@
+"""GRU and LSTM encoders with fused gate matrices and a hand-written backward pass."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from lupi_jax.nn.cells import CELLS, Blocks, Cell
+
+
+class CellWeights(NamedTuple):
+    """A cell's weights. A GRU adds the last `units` biases inside the reset gate's product."""
+
+    input: Float[Array, "features gates*units"]
+    hidden: Float[Array, "units gates*units"]
+    bias: Float[Array, "4*units"]
+
+
+def encode(
+    cell: str,
+    weights: CellWeights,
+    inputs: Float[Array, "batch time features"],
+    lengths: Int[Array, "batch"] | None = None,
+) -> Float[Array, "time batch units"]:
+    """Runs a recurrent cell over padded sequences, from a zero state.
+
+    Args:
+        cell: "gru" or "lstm".
+        weights: The cell's weights.
+        inputs: The sequences, padded at the end. Matrix products take their operands in the dtype
+            of `inputs`; states and sums are kept in at least float32.
+        lengths: The steps that each sequence really has. What follows them, even a NaN, reaches
+            neither an earlier output nor a gradient.
+
+    Returns:
+        The output at each step, time first. Steps past a sequence's length mean nothing:
+        `last_state` and `pool_states` leave them out.
+    """
+    inputs = inputs.swapaxes(0, 1)
+    if lengths is not None:
+        inputs = jnp.where(_within(len(inputs), lengths), inputs, 0)
+    # Under shard_map this makes the weights vary over the inputs' axes, as their gradients do.
+    zero = jnp.zeros_like(inputs, jnp.promote_types(inputs.dtype, jnp.float32), shape=())
+    return _scan(CELLS[cell], CellWeights(*(w + zero for w in weights)), inputs)
+
+
+def last_state(
+    states: Float[Array, "time batch units"], lengths: Int[Array, "batch"]
+) -> Float[Array, "batch units"]:
+    """Each sequence's output at its last real step; zero for an empty sequence."""
+    return jnp.where(
+        jnp.arange(1, len(states) + 1)[:, None, None] == lengths[:, None], states, 0
+    ).sum(0)
+
+
+def pool_states(
+    states: Float[Array, "time batch units"], lengths: Int[Array, "batch"]
+) -> Float[Array, "batch 2*units"]:
+    """The mean and the maximum over each sequence's real steps; zero for an empty sequence."""
+    real = _within(len(states), lengths)
+    mean = jnp.where(real, states, 0).sum(0) / jnp.maximum(lengths, 1)[:, None]
+    peak = jnp.where(real, states, -1).max(0)  # Both cells' outputs are at least -1.
+    return jnp.concatenate([mean, jnp.where(real[0], peak, 0)], -1)
+
+
+def _within(steps: int, lengths: Int[Array, "batch"]) -> Array:
+    return jnp.arange(steps)[:, None, None] < lengths[:, None]
+
+
+def _hoists(inputs: Float[Array, "time batch features"]) -> bool:
+    """Whether to multiply all steps at once, outside the scan, wherever the recurrence allows.
+
+    On a CPU that pays only while one step's products are too small to run at full speed; past
+    that, staying in the cache matters more.
+    """
+    return jax.default_backend() != "cpu" or inputs.shape[1] <= 64
+
+
+def _dot(left: Array, right: Array, dtype: Any) -> Array:
+    wide = jnp.promote_types(dtype, jnp.float32)
+    return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=wide)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _scan(
+    cell: Cell, weights: CellWeights, inputs: Float[Array, "time batch features"]
+) -> Float[Array, "time batch units"]:
+    return _forward(cell, weights, inputs)[0]
+
+
+def _forward(
+    cell: Cell, weights: CellWeights, inputs: Float[Array, "time batch features"]
+) -> tuple[Float[Array, "time batch units"], Any]:
+    dot = functools.partial(_dot, dtype=inputs.dtype)
+    hoist = _hoists(inputs)
+    w_input, w_hidden = weights.input.astype(inputs.dtype), weights.hidden.astype(inputs.dtype)
+    biases = tuple(jnp.split(weights.bias, 4))
+
+    def step(state: Blocks, x: Array) -> tuple[Blocks, Any]:
+        products = (x if hoist else dot(x, w_input), dot(state[0], w_hidden))
+        from_input, from_state = (tuple(jnp.split(p, cell.gates, -1)) for p in products)
+        new, saved = cell.forward(state, from_input, from_state, biases)
+        return new, (new[0], state, saved)
+
+    zeros = jnp.zeros_like(weights.hidden, shape=(inputs.shape[1], len(weights.hidden)))
+    steps = dot(inputs, w_input) if hoist else inputs
+    _, (outputs, states, saved) = jax.lax.scan(step, (zeros,) * cell.states, steps)
+    return outputs, (weights, inputs, states, saved)
+
+
+def _backward(
+    cell: Cell, residuals: Any, d_outputs: Float[Array, "time batch units"]
+) -> tuple[CellWeights, Float[Array, "time batch features"]]:
+    weights, inputs, states, saved = residuals
+    dot = functools.partial(_dot, dtype=inputs.dtype)
+    hoist = _hoists(inputs)
+    back_input, back_hidden = (w.T.astype(inputs.dtype) for w in weights[:2])
+
+    def fused(blocks: Blocks) -> tuple[Array, Array]:
+        """The gradients of the input product and of the hidden product."""
+        hidden = [blocks[k] for k in cell.hidden_blocks]
+        return jnp.concatenate(blocks[: cell.gates], -1), jnp.concatenate(hidden, -1)
+
+    def weight_gradients(x: Array, h: Array, blocks: Blocks) -> CellWeights:
+        """Summed over the rows of one step, or of all steps."""
+        x, h, blocks = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (x, h, blocks))
+        d_input, d_hidden = fused(blocks)
+        bias = jnp.concatenate([block.sum(0) for block in blocks])
+        return CellWeights(dot(x.T, d_input), dot(h.T, d_hidden), bias)
+
+    def step(carry: tuple[Blocks, CellWeights], at: Any) -> tuple[Any, Blocks]:
+        (d_state, total), (d_output, x, state, kept) = carry, at
+        d_state, blocks = cell.backward((d_state[0] + d_output, *d_state[1:]), state, kept)
+        d_state = (d_state[0] + dot(fused(blocks)[1], back_hidden), *d_state[1:])
+        if not hoist:
+            total = jax.tree.map(jnp.add, total, weight_gradients(x, state[0], blocks))
+        return (d_state, total), blocks
+
+    start = ((jnp.zeros_like(d_outputs[0]),) * cell.states, jax.tree.map(jnp.zeros_like, weights))
+    (_, total), blocks = jax.lax.scan(step, start, (d_outputs, inputs, states, saved), reverse=True)
+    if hoist:
+        total = weight_gradients(inputs, states[0], blocks)
+    # Where the inputs are data, the compiler drops this product and the stack that feeds it.
+    return total, dot(fused(blocks)[0], back_input).astype(inputs.dtype)
+
+
+_scan.defvjp(_forward, _backward)

@@ -1,0 +1,110 @@
+"""The compiled training step: data-parallel AdamW, many steps and members per call."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import PartitionSpec
+from jaxtyping import Array, Float
+
+from lupi_jax.training.batches import Batch
+from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout, compiler_options
+
+Gather = Callable[[Any], Any]
+"""Turns arrays of this device's slots into those of the whole batch."""
+
+Loss = Callable[[Any, Any, Batch, Gather], dict[str, Float[Array, "batch"]]]
+"""(parameters, constants, batch, gather) -> weighted terms for each slot. Hashable by value."""
+
+CLIP_NORM = 5.0
+WARM_UP = 0.05
+
+
+class Schedule(NamedTuple):
+    """The optimiser's numbers. They are traced, so changing them compiles nothing."""
+
+    steps: Any
+    learning_rate: Any
+    weight_decay: Any
+
+
+class State(NamedTuple):
+    """What a step changes. Every array has a leading axis of members."""
+
+    params: Any
+    optimiser: Any
+
+
+def optimiser(schedule: Schedule) -> optax.GradientTransformation:
+    """Clipped AdamW with linear warm-up and cosine decay. Matrices decay; biases do not."""
+
+    def rate(step: Any) -> Array:
+        done = (step + 0.5) / schedule.steps
+        fall = jnp.maximum(done - WARM_UP, 0) / (1 - WARM_UP)
+        return schedule.learning_rate * jnp.minimum(
+            done / WARM_UP, 0.5 + jnp.cos(jnp.pi * fall) / 2
+        )
+
+    def matrices(params: Any) -> Any:
+        return jax.tree.map(lambda p: p.ndim > 1, params)
+
+    return optax.chain(
+        optax.clip_by_global_norm(CLIP_NORM),
+        optax.adamw(rate, weight_decay=schedule.weight_decay, mask=matrices),
+    )
+
+
+def mean_gradients(loss: Loss, params: Any, constants: Any, batch: Batch) -> tuple[Any, Any]:
+    """Inside `shard_map`: the gradient of the mean loss over valid slots, and each term's mean."""
+    count = jnp.maximum(jax.lax.psum(batch.valid.sum(), "data"), 1)
+    gather = functools.partial(jax.lax.all_gather, axis_name="data", tiled=True)
+
+    def share(params: Any) -> tuple[Array, dict[str, Array]]:
+        terms = loss(params, constants, batch, gather)
+        means = {name: jnp.where(batch.valid, x, 0).sum() / count for name, x in terms.items()}
+        return sum(means.values(), jnp.zeros(())), means
+
+    # Without the cast, `grad` would sum over devices itself, once for each use of a weight.
+    params = jax.lax.pcast(params, "data", to="varying")
+    return jax.lax.psum(jax.grad(share, has_aux=True)(params), "data")
+
+
+@functools.cache
+def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict[str, Array]]]:
+    """Returns f(state, constants, schedule, batches, count) -> (state, sums of each loss term).
+
+    f takes the first `count` steps of `batches`, whose axes are members, steps and slots. It
+    consumes `state`.
+    """
+
+    def member(
+        state: State, constants: Any, schedule: Schedule, batches: Batch, count: Array
+    ) -> tuple[State, dict[str, Array]]:
+        def gradients(params: Any, index: Any) -> tuple[Any, Any]:
+            batch = jax.tree.map(lambda x: x[index], batches)
+            return mean_gradients(loss, params, constants, batch)
+
+        def step(index: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
+            (params, moments), sums = carry
+            grads, terms = gradients(params, index)
+            updates, moments = optimiser(schedule).update(grads, moments, params)
+            state = State(optax.apply_updates(params, updates), moments)
+            return state, jax.tree.map(jnp.add, sums, terms)
+
+        gradients = jax.jit(gradients)  # Traced once, for both of its uses.
+        names = jax.eval_shape(gradients, state.params, count)[1]
+        zeros = dict.fromkeys(names, jnp.zeros_like(schedule.learning_rate))
+        return jax.lax.fori_loop(0, count, step, (state, zeros))
+
+    def members(*args: Any) -> tuple[State, dict[str, Array]]:
+        *stacked, count = args
+        if jax.default_backend() == "cpu":  # In turn, so that one member's weights stay in cache.
+            return jax.lax.map(lambda one: member(*one, count=count), stacked)
+        return jax.vmap(functools.partial(member, count=count))(*stacked)
+
+    specs = (BY_MEMBER, BY_MEMBER, BY_MEMBER, BY_MEMBER_AND_SLOT, PartitionSpec())
+    sharded = jax.shard_map(members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER)
+    return jax.jit(sharded, donate_argnums=0, compiler_options=compiler_options())
