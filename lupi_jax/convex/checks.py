@@ -1,0 +1,160 @@
+"""Checks of parameters and data, shared by the estimators."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Shaped
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from lupi_jax.convex.packing import Codes, Matrix, Targets
+from lupi_jax.errors import InputError, suggest
+
+Names = Shaped[np.ndarray, " names"]
+
+
+def check_positive(model: BaseEstimator, *names: str, zero: bool = False) -> None:
+    for name in names:
+        value = getattr(model, name)
+        if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf) or (
+            value == 0 and not zero
+        ):
+            least = "zero or more" if zero else "above zero"
+            raise InputError(f"{name} must be a finite number, {least}; got {value!r}.")
+
+
+def check_choice(model: BaseEstimator, name: str, choices: Collection[str | None]) -> None:
+    value = getattr(model, name)
+    if value not in choices:
+        hint = suggest(str(value), map(str, choices))
+        raise InputError(f"{name} must be one of {list(choices)}; got {value!r}.{hint}")
+
+
+def encode(values: ArrayLike, rows: int, name: str) -> tuple[Names, Codes]:
+    """The sorted distinct values, and each row's position among them."""
+    values = np.asarray(values)
+    if values.shape != (rows,):
+        raise InputError(f"{name} must hold {rows} values in one dimension; got {values.shape}.")
+    try:
+        names, codes = np.unique(values, return_inverse=True)
+        if any(one is None or one != one for one in names.tolist()):
+            raise TypeError
+    except TypeError:
+        raise InputError(f"{name} has missing values, or mixes text with numbers.") from None
+    return names, codes
+
+
+def look_up(tasks: ArrayLike, rows: int, known: Names) -> Codes:
+    """Each row's position among the tasks that were fitted."""
+    names, codes = encode(tasks, rows, "tasks")
+    position = {name: index for index, name in enumerate(known.tolist())}
+    unseen = [name for name in names.tolist() if name not in position]
+    if unseen:
+        raise InputError(
+            f"Task {unseen[0]!r} was not seen in fit. To predict for new tasks, use "
+            "MarginalTransferClassifier or MarginalTransferRegressor."
+        )
+    return np.array([position[name] for name in names.tolist()])[codes]
+
+
+def check_weights(sample_weight: ArrayLike | None, shape: tuple[int, ...]) -> Targets:
+    """A column with a weight for each row or, for a matrix y, perhaps a weight for each cell."""
+    if sample_weight is None:
+        return np.ones((shape[0], 1))
+    weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weight.shape not in (shape, shape[:1]):
+        raise InputError(f"sample_weight has shape {weight.shape}, but y has shape {shape}.")
+    if weight.min() < 0 or weight.max() == 0:
+        raise InputError("sample_weight must have no negative weight, and not all weights zero.")
+    return weight.reshape(shape[0], -1)
+
+
+def shares(weight: Targets, task: Codes) -> Targets:
+    """Weights that average within each task, and then over tasks."""
+    if weight.shape[1] > 1:
+        totals = weight.sum(axis=0)
+        return weight / np.where(totals > 0, totals, 1) / weight.shape[1]
+    totals = np.bincount(task, weight[:, 0])
+    return weight / np.where(totals > 0, totals, 1)[task, None] / np.count_nonzero(totals)
+
+
+class Data(NamedTuple):
+    """Checked training rows. `weight` sums to one over the cells of `y`, equally for each task."""
+
+    x: Matrix
+    y: Targets
+    weight: Targets
+    task: Codes
+    task_names: Names
+    is_matrix: bool
+
+
+def as_targets(model: BaseEstimator, y: Shaped[np.ndarray, "rows ..."]) -> Targets:
+    """Numbers for a regressor; -1 or 1 for two classes; one-hot rows for several."""
+    if not is_classifier(model):
+        return y.astype(float).reshape(len(y), -1)
+    if model.__sklearn_tags__().classifier_tags.multi_class:
+        return (y[:, None] == model.classes_).astype(float)
+    return np.where(y == model.classes_[1], 1.0, -1.0).reshape(len(y), -1)
+
+
+def _find_classes(model: BaseEstimator, y: Shaped[np.ndarray, "rows ..."]) -> Names:
+    classes = np.unique(y) if y.dtype != object else encode(y.ravel(), y.size, "y")[0]
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(classes[:20])
+    if len(classes) < 2:
+        raise InputError(f"y has only one class ({classes[0]}); a classifier needs two.")
+    if len(classes) > 2 and not model.__sklearn_tags__().classifier_tags.multi_class:
+        raise InputError(
+            f"Only binary classification is supported. y has {len(classes)} classes: use "
+            "CrammerSingerSVM, or MultiTaskClassifier with a 0/1 column for each class."
+        )
+    return classes
+
+
+def training_data(
+    model: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    tasks: ArrayLike | None = None,
+    *,
+    matrix: bool = False,
+) -> Data:
+    """Checks the arguments of `fit`, drops rows of weight zero and sets a classifier's classes."""
+    x, target = validate_data(model, X, y, dtype=np.float64, multi_output=matrix)
+    if not isinstance(target, np.ndarray):
+        target = target.toarray()
+    if not is_classifier(model) and target.dtype.kind not in "biuf":
+        target = check_array(target, ensure_2d=False, dtype=float, input_name="y")
+    if target.ndim == 2 and tasks is not None:
+        if target.shape[1] > 1:
+            raise InputError("Give either tasks, or a y with a column for each task; not both.")
+        target = target[:, 0]
+    weight = check_weights(sample_weight, target.shape)
+    names: Any = np.arange(target.shape[1] if target.ndim == 2 else 1)
+    task = np.zeros(len(x), int)
+    if tasks is not None:
+        names, task = encode(tasks, len(x), "tasks")
+    kept = weight.any(axis=1)
+    if not kept.all():
+        x, target, weight = x[kept], target[kept], weight[kept]
+        used, task = np.unique(task[kept], return_inverse=True)
+        names = names if tasks is None else names[used]
+    if is_classifier(model):
+        model.classes_ = _find_classes(model, target)
+    weight = shares(weight, task)
+    if target.ndim == 2 and weight.shape[1] == 1:
+        weight /= target.shape[1]
+    return Data(x, as_targets(model, target), weight, task, names, target.ndim == 2)
+
+
+def new_rows(model: BaseEstimator, X: ArrayLike) -> Matrix:
+    """Checks the X of a prediction against that of `fit`."""
+    check_is_fitted(model, "objective_")
+    return validate_data(model, X, dtype=np.float64, reset=False)

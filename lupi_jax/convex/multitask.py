@@ -1,0 +1,195 @@
+"""Several related prediction tasks, fitted together under a penalty that ties them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from lupi_jax.convex import kernels
+from lupi_jax.convex.base import (
+    MAX_ITER,
+    TOL,
+    ConvexEstimator,
+    Predictions,
+    Prepared,
+    TaskClassifier,
+    TaskRegressor,
+)
+from lupi_jax.convex.checks import Data, check_choice, check_positive, look_up, training_data
+from lupi_jax.convex.packing import Codes, Matrix, for_least_squares, pack_shared, pack_tasks
+from lupi_jax.convex.solvers.regularisers import GroupNorm, NuclearNorm, SharedMean
+from lupi_jax.errors import InputError
+
+PENALTIES = {"shared_mean": SharedMean, "nuclear": NuclearNorm, "group_lasso": GroupNorm}
+
+
+class _MultiTask(ConvexEstimator):
+    def __init__(
+        self,
+        penalty: str = "shared_mean",
+        lam: float = 0.01,
+        *,
+        fit_intercept: bool = True,
+        kernel: str | None = None,
+        gamma: float | None = None,
+        mean_weight: float = 1.0,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+    ) -> None:
+        self.penalty, self.lam, self.fit_intercept = penalty, lam, fit_intercept
+        self.kernel, self.gamma, self.mean_weight = kernel, gamma, mean_weight
+        self.tol, self.max_iter = tol, max_iter
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _prepare(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Prepared:
+        check_choice(self, "penalty", PENALTIES)
+        check_choice(self, "kernel", (None, *kernels.KERNELS))
+        data = training_data(self, X, y, matrix=True, **params)
+        self.tasks_, self._is_matrix = data.task_names, data.is_matrix
+        for stale in ("coef_", "dual_coef_"):
+            vars(self).pop(stale, None)
+        return self._prepare_linear(data) if self.kernel is None else self._prepare_kernel(data)
+
+    def _prepare_linear(self, data: Data) -> Prepared:
+        intercept = bool(self.fit_intercept)
+        if data.task.any():
+            packed = pack_tasks(
+                data.x, data.y[:, 0], data.weight[:, 0], data.task, intercept=intercept
+            )
+        else:
+            packed = pack_shared(data.x, data.y, data.weight, intercept=intercept)
+        if self.loss == "squared":
+            packed = for_least_squares(packed, intercept=intercept)
+
+        def store(weights: Matrix) -> None:
+            self.coef_, self.intercept_ = packed.unpack(weights)
+
+        penalty: Any = PENALTIES[self.penalty]
+        return Prepared(lambda: packed.problem(self.loss, penalty(np.float64(self.lam))), store)
+
+    def _prepare_kernel(self, data: Data) -> Prepared:
+        """One task on (task, row) pairs, whose kernel has the multi-task penalty as its norm."""
+        if self.penalty != "shared_mean":
+            raise InputError(f"A kernel needs penalty='shared_mean'; got {self.penalty!r}.")
+        check_positive(self, "mean_weight", *(["gamma"] if self.gamma is not None else []))
+        weights = np.broadcast_to(data.weight, data.y.shape)
+        advice = "Each label of a row counts as one. Use kernel=None, or sample the rows."
+        kernels.check_rows(np.count_nonzero(weights), advice)
+        row, column = np.nonzero(weights)
+        x, task, weight = data.x[row], data.task[row] + column, weights[row, column]
+        self.kernel_ = kernels.choose_kernel(str(self.kernel), self.gamma, x, weight)
+        factor = kernels.factor(self.kernel_(x, x) * self._task_kernel(task, task))
+        self.support_vectors_, self._support_tasks = x[factor.support], task[factor.support]
+        free = np.eye(len(self.tasks_))[task] if self.fit_intercept else None
+        y = data.y[row, column]
+        # With an intercept for each task, centred targets give the same fit and a fairer tolerance.
+        offset = np.zeros(len(self.tasks_))
+        if free is not None and self.loss == "squared":
+            offset = (weight * y) @ free * len(offset)
+        y = (y - offset[task])[:, None]
+        packed = pack_shared(factor.features, y, weight[:, None], intercept=False, free=free)
+
+        def store(weights: Matrix) -> None:
+            self.dual_coef_ = factor.dual_coef(weights[0])
+            self.intercept_ = offset + (0 if free is None else weights[0, packed.features :])
+
+        return Prepared(lambda: packed.problem(self.loss, ridge=self.lam), store)
+
+    def _task_kernel(self, task: Codes, others: Codes) -> kernels.Gram:
+        return (task[:, None] == others) + (1 / self.mean_weight - 1 / len(self.tasks_))
+
+    def _scores(self, x: Matrix, tasks: ArrayLike | None = None) -> Predictions:
+        count = len(self.tasks_)
+        if tasks is not None:
+            task = look_up(tasks, len(x), self.tasks_)
+        elif self._is_matrix or count == 1:
+            scores = self._every_task(x)
+            return scores if self._is_matrix else scores[:, 0]
+        else:
+            raise InputError(
+                f"The model has {count} tasks: pass tasks= with each row's task. In a search or "
+                "pipeline, first call sklearn.set_config(enable_metadata_routing=True)."
+            )
+        if hasattr(self, "coef_"):
+            return np.einsum("rf,rf->r", x, self.coef_[task]) + self.intercept_[task]
+        return self._every_task(x)[np.arange(len(x)), task]
+
+    def _every_task(self, x: Matrix) -> Predictions:
+        if hasattr(self, "coef_"):
+            return x @ self.coef_.T + self.intercept_
+        mix = self._task_kernel(self._support_tasks, np.arange(len(self.tasks_)))
+        mix *= self.dual_coef_[:, None]
+        return self.intercept_ + kernels.by_blocks(
+            lambda rows: self.kernel_(x[rows], self.support_vectors_) @ mix, len(x), len(mix)
+        )
+
+
+class MultiTaskRegressor(TaskRegressor, _MultiTask):
+    """Least squares for N related tasks, with weights w_i and intercept b_i for task i.
+
+    Minimises (1/N) sum_i (1/n_i) sum_j (y_ij - w_i . x_ij - b_i)^2 + lam R(W).
+
+    Give `fit` either `tasks`, the task of each row, or a `y` with a column for each task. With such
+    a matrix, `sample_weight` may be a matrix too, in which zero marks an unknown target.
+
+    Args:
+        penalty: R. "shared_mean" is sum_i |w_i - mean(w)|^2; "nuclear" is the sum of W's singular
+            values; "group_lasso" is the sum over features of the norm of the feature's weights.
+        lam: The strength of the penalty, above zero.
+        fit_intercept: Whether each task has an unpenalised intercept.
+        kernel: None, or with the shared mean "linear", "rbf" or "laplacian". R then gains the term
+            mean_weight |mean(w)|^2, and at most 10,000 rows are accepted.
+        gamma: The kernel's inverse width; by default from the spread of X.
+        mean_weight: See `kernel`.
+        tol: The duality gap at which to stop, relative to the objective.
+        max_iter: The most iterations.
+
+    Attributes:
+        tasks_: The tasks, sorted.
+        coef_: A row of weights for each of `tasks_`; absent with a kernel.
+        intercept_: An intercept for each of `tasks_`.
+    """
+
+
+class MultiTaskClassifier(TaskClassifier, _MultiTask):
+    """Two-class models for N related tasks, or for the columns of a 0/1 matrix of labels.
+
+    Minimises (1/N) sum_i (1/n_i) sum_j loss(y_ij (w_i . x_ij + b_i)) + lam R(W), for y of -1 or 1.
+    `loss` is "logistic", log(1 + exp(-m)), or "hinge", max(0, 1 - m). The other arguments and the
+    attributes are those of `MultiTaskRegressor`. A task may have only one of the two classes.
+    """
+
+    def __init__(
+        self,
+        loss: str = "logistic",
+        penalty: str = "shared_mean",
+        lam: float = 0.01,
+        *,
+        fit_intercept: bool = True,
+        kernel: str | None = None,
+        gamma: float | None = None,
+        mean_weight: float = 1.0,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+    ) -> None:
+        self.loss = loss
+        super().__init__(
+            penalty,
+            lam,
+            fit_intercept=fit_intercept,
+            kernel=kernel,
+            gamma=gamma,
+            mean_weight=mean_weight,
+            tol=tol,
+            max_iter=max_iter,
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output, tags.classifier_tags.multi_label = False, True
+        return tags

@@ -1,0 +1,97 @@
+"""The linear maps from weights to scores: one matrix for all tasks, or rows of each task's own."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+Weights = Float[Array, "tasks columns"]
+# Rows by tasks for a SharedDesign; chunks by rows for a TaskDesign.
+Scores = Float[Array, "_ _"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SharedDesign:
+    """Every task scores every row. Padding rows are zero."""
+
+    x: Float[Array, "rows columns"]
+    tasks: int = field(metadata={"static": True})
+
+    def scores(self, weights: Weights) -> Scores:
+        return self.x @ weights.T
+
+    def back(self, values: Scores) -> Weights:
+        """The transpose of `scores`."""
+        return values.T @ self.x
+
+    def gram(self, values: Scores, first: int = 0) -> Float[Array, "tasks kept columns"]:
+        """Each task's X' diag(values) X, from its row `first` on."""
+        if first == self.x.shape[1] - 1:
+            return self.back(values * self.x[:, first:])[:, None]
+        return jax.lax.map(lambda one: (self.x[:, first:] * one[:, None]).T @ self.x, values.T)
+
+    def pooled_gram(self, values: Scores) -> Float[Array, "columns columns"]:
+        """The sum of `gram` over tasks."""
+        return (self.x * values.sum(axis=1, keepdims=True)).T @ self.x
+
+    def coupled_gram(
+        self, values: Float[Array, "rows tasks tasks"], first: int = 0
+    ) -> Float[Array, "unknowns unknowns"]:
+        """The Hessian in the flattened weights of a loss that couples the scores of a row."""
+        x = self.x[:, first:]
+
+        def one_task(row: Float[Array, "rows tasks"]) -> Float[Array, "columns unknowns"]:
+            return x.T @ (row[:, :, None] * x[:, None, :]).reshape(len(x), -1)
+
+        return jax.lax.map(one_task, values.swapaxes(0, 1)).reshape(self.tasks * x.shape[1], -1)
+
+    def per_task(self, values: Scores) -> Float[Array, " tasks"]:
+        """Sums over each task's rows."""
+        return values.sum(axis=0)
+
+    def per_score(self, values: Float[Array, " tasks"]) -> Scores:
+        """Spreads a value per task over its rows, ready to broadcast."""
+        return values[None, :]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TaskDesign:
+    """Rows packed into equal chunks of one task each, so that a large task pads no small one.
+
+    `task` is None when chunk i is the whole of task i. The methods are those of SharedDesign.
+    """
+
+    x: Float[Array, "chunks rows columns"]
+    task: Int[Array, " chunks"] | None
+    tasks: int = field(metadata={"static": True})
+
+    def _gather(self, values: Float[Array, "tasks ..."]) -> Float[Array, "chunks ..."]:
+        return values if self.task is None else values[self.task]
+
+    def _scatter(self, values: Float[Array, "chunks ..."]) -> Float[Array, "tasks ..."]:
+        return values if self.task is None else jax.ops.segment_sum(values, self.task, self.tasks)
+
+    def scores(self, weights: Weights) -> Scores:
+        return jnp.einsum("crp,cp->cr", self.x, self._gather(weights))
+
+    def back(self, values: Scores) -> Weights:
+        return self._scatter(jnp.einsum("cr,crp->cp", values, self.x))
+
+    def gram(self, values: Scores, first: int = 0) -> Float[Array, "tasks kept columns"]:
+        weighted = self.x[..., first:] * values[..., None]
+        return self._scatter(jnp.einsum("crk,crp->ckp", weighted, self.x))
+
+    def pooled_gram(self, values: Scores) -> Float[Array, "columns columns"]:
+        return jnp.einsum("crk,crp->kp", self.x * values[..., None], self.x)
+
+    def per_task(self, values: Scores) -> Float[Array, " tasks"]:
+        return self._scatter(values.sum(axis=1))
+
+    def per_score(self, values: Float[Array, " tasks"]) -> Scores:
+        return self._gather(values)[:, None]
+
+
+Design = SharedDesign | TaskDesign

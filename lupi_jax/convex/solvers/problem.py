@@ -1,0 +1,141 @@
+"""The problem that both solvers take, and the duality gap on which both stop."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lupi_jax.convex.penalties import Scalar
+from lupi_jax.convex.solvers.designs import Design, Scores, SharedDesign, Weights
+from lupi_jax.convex.solvers.losses import Loss, MulticlassHinge
+from lupi_jax.convex.solvers.regularisers import Norm, Penalty, PerFeature, SharedMean
+
+# Separable data can have an optimum of zero, so the gap is relative to the objective plus this
+# share of the objective at zero weights.
+SMALLEST_OBJECTIVE = 1e-6
+# A dual point counts as feasible when its constraints hold to this share of its size.
+ROUNDING = 1e-10
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    """Minimise loss(design.scores(W)) + sum(ridge * C^2) + penalty(C), for C = W[:, :features].
+
+    The columns after `features` are free: intercepts, as a rule. `baseline` is the objective of
+    a model that has learnt nothing.
+    """
+
+    design: Design
+    loss: Loss
+    ridge: PerFeature | None
+    penalty: Penalty | None
+    baseline: Scalar
+    features: int = field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.design.tasks, self.design.x.shape[-1]
+
+    def widen(self, coef: Float[Array, "*batch features"]) -> Float[Array, "*batch columns"]:
+        """Appends zeros for the free columns."""
+        return jnp.pad(coef, [(0, 0)] * (coef.ndim - 1) + [(0, self.shape[1] - self.features)])
+
+    def objective(self, weights: Weights) -> Scalar:
+        coef = weights[:, : self.features]
+        total = self.loss.value(self.design.scores(weights))
+        if self.ridge is not None:
+            total += jnp.sum(self.ridge * coef**2)
+        return total if self.penalty is None else total + self.penalty.value(coef)
+
+    def allowance(self, objective: Scalar, tol: Scalar | float) -> Scalar:
+        """The largest gap that meets the relative tolerance `tol`."""
+        return tol * (objective + SMALLEST_OBJECTIVE * self.baseline)
+
+
+class Certificate(NamedTuple):
+    """The best weights so far, their objective, and the best lower bound on the optimum."""
+
+    weights: Weights
+    objective: Scalar
+    bound: Scalar
+    iterations: Int[Array, ""]
+
+    def met(self, problem: Problem, tol: Scalar | float) -> Bool[Array, ""]:
+        return self.objective - self.bound <= problem.allowance(self.objective, tol)
+
+
+def blank(problem: Problem) -> Certificate:
+    """Zero weights, and the bound that no objective is negative."""
+    return Certificate(
+        jnp.zeros(problem.shape), problem.baseline, jnp.zeros(()), jnp.zeros((), int)
+    )
+
+
+def improve(problem: Problem, best: Certificate, weights: Weights, bound: Scalar) -> Certificate:
+    """Keeps whichever weights and whichever bound are better. A NaN is never better."""
+    objective = problem.objective(weights)
+    return best._replace(
+        weights=jnp.where(objective < best.objective, weights, best.weights),
+        objective=jnp.fmin(objective, best.objective),
+        bound=jnp.fmax(bound, best.bound),
+    )
+
+
+def damp(matrix: Float[Array, "*batch n n"], share: Scalar | float) -> Float[Array, "*batch n n"]:
+    """Raises the diagonal by `share` of itself, and makes an all-zero row solvable."""
+    raised = jnp.where(matrix > 0, matrix * (1 + share), 1)
+    return jnp.where(jnp.eye(matrix.shape[-1], dtype=bool), raised, matrix)
+
+
+def _solve(matrix: Float[Array, "*b n n"], right: Float[Array, "*b n k"]) -> Float[Array, "*b n k"]:
+    matrix = damp(matrix, 1e-13)
+    return right / matrix if matrix.shape[-1] == 1 else jnp.linalg.solve(matrix, right)
+
+
+def _balance(problem: Problem, force: Scores) -> Scores:
+    """The nearest force that pushes no unpenalised direction: a free column or the shared mean."""
+    design, features = problem.design, problem.features
+    room, push = problem.loss.room(force), design.back(force)
+    shift = jnp.zeros(problem.shape)
+    if isinstance(problem.loss, MulticlassHinge):
+        assert isinstance(design, SharedDesign)
+        free = _solve(design.coupled_gram(room, features), push[:, features:].reshape(-1, 1))
+        shift = shift.at[:, features:].set(free.reshape(design.tasks, -1))
+        return force - jnp.einsum("rkl,rl->rk", room, design.scores(shift))
+
+    gram = design.gram(room, features)
+    cross, corner = gram[..., :features], gram[..., features:]
+    free = _solve(corner, push[:, features:, None])[..., 0]
+    if isinstance(problem.penalty, SharedMean):
+        through = _solve(corner, cross)
+        pooled = damp(design.pooled_gram(room)[:features, :features], 1e-13)
+        pooled -= jnp.einsum("tfa,tfb->ab", cross, through)
+        total = push[:, :features].sum(axis=0) - jnp.einsum("tfa,tf->a", cross, free)
+        mean = jnp.linalg.solve(pooled, total)
+        shift, free = shift.at[:, :features].set(mean), free - through @ mean
+    return force - room * design.scores(shift.at[:, features:].set(free))
+
+
+def lower_bound(problem: Problem, force: Scores) -> Scalar:
+    """The dual objective at a feasible point made from `force`; zero if none can be made."""
+    penalty = problem.penalty
+    force, _ = problem.loss.clip(force)
+    size = jnp.abs(force).sum()
+    if problem.features < problem.shape[1] or isinstance(penalty, SharedMean):
+        force = _balance(problem, force)
+    clipped, scale = problem.loss.clip(force)
+    feasible = jnp.abs(clipped - force).sum() <= ROUNDING * size
+
+    push = scale * problem.design.back(clipped)[:, : problem.features]
+    conjugate = jnp.zeros(())
+    if problem.ridge is not None:
+        excess = push if penalty is None else penalty.prox(push, jnp.ones(problem.features))
+        conjugate = jnp.sum(excess**2 / (4 * problem.ridge))
+    elif isinstance(penalty, SharedMean):
+        conjugate = jnp.sum(push**2) / (4 * penalty.lam)
+    elif isinstance(penalty, Norm):
+        scale *= jnp.minimum(1, penalty.lam / penalty.dual_norm(push))
+    return jnp.where(feasible, problem.loss.dual(scale * clipped) - conjugate, 0)
