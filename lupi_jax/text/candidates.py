@@ -22,7 +22,7 @@ _DOSING_OR_ADVERB = re.compile(r"[qx]\d+\w*|\w{2,}(?:al|[cdegkmnrstw]|ul|[dsr]i|
 _JOINS_LETTERS = one_of("/.")
 _TITLES = dict.fromkeys(TITLES, 1)
 _AFTER_TITLE = one_of(".:")
-_NAME_TOKENS = 5
+_NAME_TOKENS = 7
 
 
 class Candidates(NamedTuple):

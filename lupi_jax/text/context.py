@@ -23,7 +23,7 @@ _BEFORE_HEADING = one_of("\n\0#*")
 _AFTER_HEADING = one_of("\n\0-*")
 _HEADING = one_of("HXx")
 # Roles after which a line is wrapped, probably wrapped or never wrapped, and before which it is.
-_UNFINISHED = one_of(",&|gtNVIY(")
+_UNFINISHED = one_of(",&|gktNVIY(")
 _LIKELY_UNFINISHED = one_of("apiWyScCh")
 _OPENS_BLOCK = one_of("HXxG:")
 _CONTINUES = one_of(",&|)cC")
@@ -91,7 +91,9 @@ class Context:
         which, first, last = self._search.find(tokens, layout)
         following = tokens.first[last + 1]
         alone = _BEFORE_HEADING[tokens.first[first - 1]] & _AFTER_HEADING[following]
-        is_heading = alone | (following == ord(":"))
+        # "Working diagnosis:" in running text must not leave out all that follows.
+        ends_phrase = (first == last) & tokens.is_word[first - 1] & (self._roles[which] == ord("X"))
+        is_heading = alone | ((following == ord(":")) & ~ends_phrase)
         return Found(np.where(is_heading, self._roles[which], self._in_text[which]), first, last)
 
 

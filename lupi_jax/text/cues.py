@@ -20,9 +20,8 @@ def phrases(text: str) -> list[str]:
     return [phrase for phrase in expanded if phrase]
 
 
-_NOT = (
-    "(not|never|no longer|doesn't|didn't|don't|hasn't|haven't|hadn't|isn't|wasn't|aren't|weren't)"
-)
+_NOT = """(not|never|no longer|doesn't|didn't|don't|hasn't|haven't|hadn't|isn't|wasn't|aren't
+    |weren't)"""
 _DO_NOT = "(not|doesn't|didn't|don't|cannot|can't|can not|couldn't|unable to|not able to)"
 _SEEN = """(seen|noted|present|identified|found|observed|detected|appreciated|demonstrated|visualized
     |visualised|visible|evident|apparent|elicited|reported|heard|palpable|palpated|isolated
@@ -42,8 +41,10 @@ CUES = {
         (low|little|very low) (|clinical) (suspicion|concern|probability|likelihood) (for|of|that),
         doubt, doubtful for, unlikely (to be|to have|to represent|that|due to|secondary to),
         (fail|failed) to (show|reveal|demonstrate|identify|detect|grow), nothing to (suggest
-        |indicate), nothing (suggestive of|concerning for), none of, zero, nil, no longer,
-        {_NOT} (have|has|had|having|show|shown|showing|reveal|revealed|demonstrate|demonstrated
+        |indicate), nothing (suggestive of|concerning for), none of, zero, nil,
+        pertinent negatives (|include|are), {_NOT} (|been) {_SEEN} to (have|be), rules out,
+        {_DO_NOT} (see|find|identify|detect|appreciate),
+        {_NOT} (have|has|had|having|show|shown|showing|reveal|revealed|demonstrate
         |develop|developed|exhibit|exhibited|experience|experienced|experiencing|report|reporting
         |endorse|endorsed|endorsing|notice|noticed|note|describe|display|suggest|support|indicate
         |represent|require|requiring|need|grow|find|see|identify|detect|appreciate|recall|reflect
@@ -60,7 +61,7 @@ CUES = {
     # The same for one phrase.
     "E": f"""
         {_NEGATIVE}, absent, none, resolved, ruled out, r/o'd, excluded, unlikely, less likely,
-        undetectable, [-], {_NOT} (recur|recurred), gone, disappeared
+        undetectable, [-], {_NOT} (recur|recurred), gone, disappeared, lacking
     """,
     # Negates the next few words.
     "V": f"{_NOT}, not (in|on), never been",
@@ -70,8 +71,8 @@ CUES = {
     "I": """
         if, unless, whether, in (case|the event) (of|that|), should (you|he|she|they|there|patient
         |the patient|pt|any|symptoms), (return|call|come back) (for|with any|in case of),
-        (return|come back|go) to (|the) (ed|er|emergency room|emergency department|clinic|hospital)
-        (for any|with any), seek (|immediate|urgent|emergency) (|medical) (attention|care|help) for,
+        (return|come back|go) to (|the) (ed|er|emergency room|emergency department)
+        (for|with), return with, seek (|immediate|urgent|emergency) (|medical) (attention|care|help) for,
         (call|contact|notify) (|your|the|our) (doctor|md|physician|office|surgeon|provider|pcp) (for
         |with|of), return precautions, (warning|danger) signs, risks (include|included|including),
         (side effect|complication) (may|can) include, (warned|counseled|counselled) (about|of)
@@ -80,7 +81,7 @@ CUES = {
     "Y": f"""
         r/o, rule out, ruling out, to exclude, {_DO_NOT} (|completely|entirely|definitively)
         (exclude|rule out|r/o), (evaluate|evaluation|eval|assess|check|screen|screening|monitor
-        |monitoring|monitored|watch|watching|observe|look|looking|look out|watch out|be alert) (
+        |monitoring|monitored|watch|watching|observe|look|looking|look out|watch out|be alert|hold) (
         |closely|carefully) for, (risk|chance|possibility|likelihood|question) (of|for),
         risk factors for, to (prevent|avoid), prevention of, (prophylaxis|ppx|prophylactically) (for
         |against), (vaccinated|vaccine|vaccination|immunized) (for|against),
@@ -100,6 +101,7 @@ CUES = {
         precautions, vaccine, vaccination, shot, screening, risk, (is|are|remain) (|a|also)
         (possible|possibility), (in|on) the differential, (may|might|can|could) (occur|recur)
     """,
+    "j": "should",
     "F": _RELATIVE,
     "G": """
         family (|medical|psychiatric) (history|hx|h/o), (fam|fam.) (hx|history), fhx, fh, fmh, fmhx,
@@ -113,7 +115,8 @@ CUES = {
         so, then, because, only, just, instead, still, (cause|source|etiology|reason|explanation
         |trigger) (of|for), to (explain|account for), personal history, not only, not just,
         (no|without) (|a) (doubt|question), not without, (no|without|incomplete|partial) (|complete)
-        resolution of, (present|presented|presenting|p/w|admitted) (with|for|to), p/w, admitted
+        resolution of, (present|presented|presenting|admitted) (with|for|to), presents, p/w,
+        admitted, returns
     """,
     # Ends a negation.
     "U": """
@@ -122,13 +125,13 @@ CUES = {
         resulting in, likely, probably, presumably, showing, revealing, please
     """,
     "S": "he, she, they, we, i, you, it, there, patient, pt, the patient",
-    "c": "is, was, has been, had been, remain, remained, appear, appeared, seem, seemed, felt to be,"
-    " thought to be, (came|come) back, (is|was|has) (now|since|also|still), became",
+    "c": "is, was, has been, had been, remain, remained, appear, appeared, seem, seemed,"
+    " (|is|was) (felt|thought) to be, (came|come) back, (is|was|has) (now|since|also|still), became",
     "C": "are, were, have been, (are|were|have) (now|since|also|all|both)",
     "h": "has, have, had, died, passed away, deceased, diagnosed, suffer, suffered, developed",
     # Other verbs that open a clause.
     "v": """
-        does, do, did, will, would, should, can, may, must, continue, continued, persist, persisted,
+        does, do, did, will, would, can, may, must, continue, continued, persist, persisted,
         show, showed, reveal, revealed, demonstrated, started, treated, received, underwent, take,
         grew, require, required, present, develop, improved, worsened
     """,
@@ -139,7 +142,8 @@ CUES = {
         updated, informed, notified, visited, visiting, at (|the) bedside, agree, agreed, request,
         requested, proxy, hcp, witnessed, told, asked, discussed
     """,
-    "s": "seen, noted, identified, observed, appreciated, detected, reported, evident, note",
+    "s": "seen, noted, identified, observed, appreciated, detected, reported, evident, note,"
+    " (are|were) present",
     "t": "that",
     # After a comma, these open a new finding instead of continuing a negated list.
     "a": """
@@ -150,7 +154,7 @@ CUES = {
     # A phrase after one of these is outside a negation: "no antibiotics for pneumonia".
     "p": """
         for, from, after, before, despite, since, during, following, on, at, by, per, about, via,
-        given, due to, secondary to, 2/2, related to, prior to, regarding, in (|the) setting of,
+        into, response to, given, due to, secondary to, 2/2, related to, prior to, regarding, in (|the) setting of,
         (change|improvement|increase|decrease|worsening|progression|relief|control|reduction) (of
         |to), today, yesterday, overnight, twice, again, x, x1, x2, x3, x 2, x 3, so far, to date
     """,
@@ -158,14 +162,16 @@ CUES = {
     "W": "with, w/",
     "&": "and, &, as well as",
     "|": "or, nor, and/or",
+    # Ties an observation to its meaning.
+    "k": "(concerning|suspicious|worrisome) for, (consistent|compatible) with, c/w, suggestive of",
     # Words that need a continuation, so that a line end after them is a wrap.
     "g": """
         of, to, any, other, acute, focal, new, recent, prior, previous, significant, obvious, overt,
         definite, further, active, associated, frank, gross, left, right, such as, including, like,
         either, having, having had, (any|all) of the following, the following, h/o, s/s, e/o,
         (history|hx|h/o|evidence|sign|symptom|episode|complaint|report) of,
-        (evidence|concern|concerning|suspicion|suspicious|worrisome|need|indication|criteria|test
-        |testing|requirement|finding) for, (consistent|compatible) with, c/w,
+        (evidence|concern|suspicion|need|indication|criteria|test|testing|requirement|finding) for,
+        (difficulty|trouble|problem|issue) (in|with),
         to (suggest|indicate|support), (at this time|at present) (of|for), more likely,
         (on|by|in) (|the) (ct|mri|cxr|exam|examination|imaging|x ray|echo|ultrasound|ekg|ecg) (of
         |for), dr., mr., mrs., vs., approx., st., e.g., i.e., eg., incl.
@@ -181,7 +187,8 @@ CUES = {
         (without|w/o) (|iv|oral) contrast, without difficulty, (if|when|as) (needed|necessary
         |possible|tolerated|able|indicated), as if, even if, if not, as soon as possible,
         free (air|fluid|water|wall|flap|text), no (one|matter), (only|yet) (child|son|daughter),
-        as a child, (high|low|moderate|intermediate) risk (pregnancy|surgery), relative (to|risk),
+        (as a|this|the|old|yo) child, (mother|father) of, return for (follow up|followup|recheck),
+        (high|low|moderate|intermediate) risk (pregnancy|surgery), relative (to|risk),
         (dad|mom|mother|father|wife|husband|son|daughter) (present|is present|was present)
     """,
 }

@@ -71,8 +71,8 @@ def lay_out(tokens: Tokens) -> Layout:
     itemised = blank | marked | labelled
     certain = itemised | (capital & ~wide & ~titled)
     flows = ~capital & (wide | (_next(_PROSE.take(first), head) < after))
-    for line in (capital & ~certain).nonzero()[0].tolist():
-        flows[line] = wide[line] and tokens.in_capitals(head[line])
+    unsure = capital & wide & ~certain
+    flows[unsure] = tokens.in_capitals(head[unsure])
 
     silent = first == ord("'")
     hyphens = (first == ord("-")).nonzero()[0]

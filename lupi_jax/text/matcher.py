@@ -14,7 +14,7 @@ from lupi_jax.text.scopes import LEFT_OUT, STATUSES
 from lupi_jax.text.search import Found, Numbering, Search, spread
 from lupi_jax.text.terms import Terms, compile_terms
 from lupi_jax.text.tokens import Tokens, map_batches
-from lupi_jax.text.words import FUNCTION_WORDS, without_plural_s
+from lupi_jax.text.words import FUNCTION_WORDS
 
 
 class Mention(NamedTuple):
@@ -30,7 +30,7 @@ class Mention(NamedTuple):
 
 
 class Mentions(NamedTuple):
-    """The mentions of a batch of `texts` texts, as columns. Offsets count from each text's start."""
+    """The mentions of a batch of `texts` texts, as columns. Offsets are within each text."""
 
     texts: int
     text: Int[np.ndarray, " mentions"]
@@ -53,7 +53,9 @@ class Matcher:
         [('J18', 'negated'), ('D64', 'present')]
     """
 
-    def __init__(self, terms: Mapping[str, str] | Terms, *, skip_sections: Sequence[str] = ()):
+    def __init__(
+        self, terms: Mapping[str, str] | Terms, *, skip_sections: Sequence[str] = ()
+    ) -> None:
         if isinstance(skip_sections, str):
             skip_sections = [skip_sections]
         self._context = context_for(tuple(skip_sections))
@@ -66,6 +68,12 @@ class Matcher:
             terms = compile_terms(list(terms), numbers, list(concepts))
         self._terms = terms
         self._search = Search(terms.phrases)
+        self._abbreviations = {
+            spelling + ending: concept
+            for spelling, concept in terms.abbreviations.items()
+            for ending in ("", "s", "'s")
+            if len(spelling) > 1 or not ending
+        }
 
     def find(self, text: str) -> list[Mention]:
         """The mentions in one text, in order and without overlaps."""
@@ -106,27 +114,20 @@ class Matcher:
 
     def _with_abbreviations(self, found: Found, tokens: Tokens) -> Found:
         """Adds the abbreviations that no longer term covers. They replace a term of one word."""
-        table = self._terms.abbreviations
-        if not table:
+        if self._abbreviations.keys().isdisjoint(tokens.spellings):
             return found
-        bare = map(without_plural_s, tokens.spellings)
-        concepts = np.fromiter(map(table.get, bare, repeat(-1)), np.int32).take(tokens.index)
+        named = map(self._abbreviations.get, tokens.spellings, repeat(-1))
+        concepts = np.fromiter(named, np.int32).take(tokens.index)
         longer = found.last > found.first
         concepts[spread(found.first[longer], found.last[longer] + 1)] = -1
         places = (concepts >= 0).nonzero()[0]
-        if not len(places):
-            return found
-        concepts[[place for place in places.tolist() if _is_shouted(tokens, place)]] = -1
+        # A common word may be in capitals only because its sentence is: "TAKE ALL PILLS".
+        for place in places[tokens.in_capitals(places + 1)].tolist():
+            if tokens.words[tokens.index[place]] in FUNCTION_WORDS:
+                concepts[place] = -1
         places = places[concepts[places] >= 0]
         stays = concepts[found.first] < 0
         added = concepts[places], places, places
         merged = [np.append(old[stays], new) for old, new in zip(found, added, strict=True)]
         order = merged[1].argsort()
         return Found(*(column[order] for column in merged))
-
-
-def _is_shouted(tokens: Tokens, place: int) -> bool:
-    """Whether a common word is in capitals only because its sentence is: "TAKE ALL PILLS"."""
-    if tokens.words[tokens.index[place]] not in FUNCTION_WORDS:
-        return False
-    return bool(tokens.is_word[place + 1]) and tokens.in_capitals(place + 1)

@@ -24,14 +24,12 @@ STATUSES = ("present", "hypothetical", "family", "negated")
 PRESENT, HYPOTHETICAL, FAMILY, NEGATED, LEFT_OUT = range(5)
 
 _PARTS = {
-    "WORD": "[wmga_]",
     # One finding, with its modifiers.
-    "ITEM": "[wmga_sOBf]",
-    "END": "[.LPZ]",
+    "ITEM": "[wmga_skOBf]",
     "LABEL": "[wmga_|&]{1,6}:",
     # A comma or "and" before a new clause or a newly affirmed finding.
-    "CLAUSE": r"""(?: ,&? | & ) _* (?: [SWcChvr+] | [wmga_]{1,6} (?: [chvUE] | C(?!_*s) | [+:] )
-                 | a [wmga_]{0,6}+ (?! ,?\| ) | [pi] )""",
+    "CLAUSE": r"""(?: ,&? | & ) _* (?: [SWcChvjr+] | [wmga_]{1,6} (?: [chvjkUE] | C(?!_*s) | [+:] )
+                 | a [wmga_]{0,6}+ (?! (?: ,[wm]{1,4} ){0,6} ,?\| ) | [pi] )""",
     "BRACKETS": r"\( [^().LPZTU]{0,20} \)",
     # The lines after a colon: those with a mark, or else all up to a gap or a label.
     "LINES": r"""(?: (?: [LP]++ b [^LPZ]*+ )++ | (?: L [^LPZ:.HXG]++ \.? (?= [LPZ] ) )++ )""",
@@ -54,6 +52,8 @@ _FORWARD = {
         r"I ( (?: (?! ,[SUv] ) [^.LPZT;)(] | <BRACKETS> ){1,100}+ (?: (?<=:) <LINES> )? )",
         # "Rule out sepsis or pneumonia", "Watch for:" and the lines below.
         r"Y ( [_g]*+ : <LINES> | _*+ :? <LIST> )",
+        # "Should bleeding occur".
+        r"j (?<= [.LPZb,:]j ) ( [wmga_|]{1,10} )",
         # "Possible pneumonia", "?pneumonia".
         r"y ( [wmga_|]{1,8} )",
         r"\? (?<= [.LPZb,:(-]\? ) ( [wmga_]{1,5} )",
@@ -76,6 +76,8 @@ _FORWARD = {
         # "Negative troponin", "(-) fever"; "HIV negative" looks back instead.
         r"E (?<![mcC:]E) ( _*+ (?: [wmga_|] (?!:) ){1,8}+ )",
         r"V ( _*+ [wmga]{1,3} (?: \| [wmga]{1,3} )? )",
+        # "Was not given heparin", "not febrile", "non-tender".
+        r"D (?<=[cC]D) ( _*+ [wmga]{1,3} )",
         r"O ( [wma] )",
         # "+cough, -fever".
         r"e ( (?<=,e) [wmg]{1,3} | [wmg]{1,3} (?= ,[e+] ) )",
@@ -95,22 +97,27 @@ _BACKWARD = {
     ),
     NEGATED: _rules(
         # "Pneumonia was ruled out", "influenza negative", "effusion is not seen".
-        rf"[ED] ( (?: (?= w?_*[cC] | m ) | (?<![wmga]E) (?<![wmga]D) (?<![wmga]_[ED]) ) {_SUBJECT} )",
+        rf"""[ED] (?: (?= w?_*[cC] ) | (?<=E) (?=m) | (?<![wmga][ED]) (?<![wmga]_[ED]) )
+            ( {_SUBJECT} )""",
+        # "HIV, hepatitis and syphilis negative".
+        r"E ( m{1,6} &,? m{1,6} (?: ,m{1,6} ){0,12} ) (?= [.LPZ:b] )",
         # "Fever: no", "Fever: denies".
         r"N (?: (?<=[.LPZ,)]N) | (?<=:[wm]N) | (?<=:[wm][wm]N) ) [:?-] ( [wmga_|]{1,8} )",
         # "Pain free".
         r"f (?<![wm]f) ( [wm]{1,2} )",
     ),
 }
-# A section that is left out runs to the next heading, known or alone on its line.
-_LEFT_OUT = _rules(r"( X (?: (?! [LP] [wga_|&]{1,6} : [LP] | G_*[:LP] ) [^HZ] )*+ )")
-_WORD = one_of("wmga_sOBf")
+# A section that is left out runs to the next heading, a known one or one that stands apart.
+_LEFT_OUT = _rules(r"( X (?: (?! P [^LPZXxm.,:b]{1,6} : [LP] | G_*[:LP] ) [^HZ] )*+ )")
+_WORD = one_of("wmga_skOBf")
 _PREPOSITION = one_of("piW")
 
 
 def _reach(rules: list[re.Pattern[bytes]], roles: bytes) -> np.ndarray:
     """Every position in the scope of any of the rules."""
     spans = [found.span(1) for rule in rules for found in rule.finditer(roles)]
+    if not spans:
+        return np.zeros(0, np.int64)
     return spread(*np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2).T)
 
 

@@ -85,8 +85,16 @@ class Search:
         words = [phrases.words[number - 1] for number in used.nonzero()[0].tolist()]
         self._numbers = dict(zip(words, range(1, len(words) + 1), strict=True))
         self._width = max(1, -(-len(words).bit_length() // 7))
-        data = self._encode(used.cumsum(dtype=np.int32)[phrases.numbers])
-        cuts = np.append(0, phrases.lengths.cumsum() * self._width).tolist()
+        numbers = used.cumsum(dtype=np.int32)[phrases.numbers]
+        # Most matches are single words, which a table finds without a Python object for each.
+        is_long = phrases.lengths > 1
+        in_long = is_long.repeat(phrases.lengths)
+        singles, earliest = np.unique(numbers[~in_long], return_index=True)
+        self._single = np.full(len(words) + 1, -1)
+        self._single[singles] = (~is_long).nonzero()[0][earliest]
+        self._long = is_long.nonzero()[0]
+        data = self._encode(numbers[in_long])
+        cuts = np.append(0, phrases.lengths[is_long].cumsum() * self._width).tolist()
         self._automaton = BytesAhoCorasick(
             (data[start:stop] for start, stop in pairwise(cuts)),
             MatchKind.LeftmostLongest,
@@ -103,11 +111,15 @@ class Search:
 
     def find(self, tokens: Tokens, layout: Layout) -> Found:
         """The longest phrase at each place, from left to right and without overlaps."""
-        data = self._encode(tokens.look_up(self._numbers).take(layout.readable))
-        matches = self._automaton.find_matches_as_indexes(data)
-        which, start, stop = np.fromiter(chain.from_iterable(matches), np.int64).reshape(-1, 3).T
-        readable = layout.readable
-        return Found(which, readable[start // self._width], readable[stop // self._width - 1])
+        numbers = tokens.look_up(self._numbers).take(layout.readable)
+        which, last = self._single.take(numbers), layout.readable
+        if matches := self._automaton.find_matches_as_indexes(self._encode(numbers)):
+            found, start, stop = np.fromiter(chain.from_iterable(matches), int).reshape(-1, 3).T
+            start, stop, last = start // self._width, stop // self._width, last.copy()
+            which[spread(start, stop)] = -1
+            which[start], last[start] = self._long[found], last[stop - 1]
+        places = (which >= 0).nonzero()[0]
+        return Found(which[places], layout.readable[places], last[places])
 
 
 def may_occur(phrases: Sequences, texts: Sequence[str]) -> Bool[np.ndarray, " phrases"]:

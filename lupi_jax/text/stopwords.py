@@ -4,53 +4,53 @@ from lupi_jax.text.words import FUNCTION_WORDS, normalise, word_set
 
 # Never part of a phrase: the narrative, paperwork and dosing that every note shares.
 _NARRATIVE = """
-    able according additional additionally address admission admit admitted advise advised ago agree
-    agreed agreement answered appear appeared appointment appropriate approximately ask asked
-    associated attending available became become began begin believe better bid birth brief bring
-    brought call called came cap capsule caused cc change changed check checked cm come comment
-    complain complained complaint complete completed concern concerned concerning consider considered
-    consistent contact continue continued continuing currently daily date day demonstrate
-    demonstrated denied deny describe described detail develop developed dictated discharge
-    discharged discontinued discuss discussed discussion disp disposition dl doctor dose dr
-    encouraged endorse endorsed evaluated evaluation evening evidence exam examination experience
-    experienced experiencing explained father feel feeling felt female final finding first follow
-    followed following followup found gentleman get getting give given go going got history hour hr
-    hx id identified illness impression include included including indicated information initial
-    initially initiate initiated instructed instruction job keep kg known lady last later like likely
-    made make male man mcg md medical meq mg minute ml mm mmhg mon month morning mother mr mrs ms
-    name need needed next night note noted notice noticed number obtain obtained office old order
-    ordered overnight page past patient performed pertinent phone placed plan pleasant please pm po
-    possible prescribe prescribed prescription present presentation presented presenting previous
-    previously prior prn provide provided pt qam qd qhs qid qpm question reasoning receive received
-    receiving recent recently recommend recommendation recommended refer referred refill regarding
-    related remain remained report reported required requiring result return returned reveal revealed
-    review reviewed said say schedule scheduled see seen sent service sex show showed showing shown
-    sig signed significant start started starting state stated subsequently suggest tab tablet take
-    taken taking tell think thought tid time today told tomorrow transferred treated tried try twice
-    understand understood underwent unit unremarkable used using visit want week went woman year
-    yesterday yo
-    january february march april june july august september october november december monday tuesday
-    wednesday thursday friday saturday sunday wife husband son daughter sister brother
-    absent negative positive resolved ruled rule resolve
-    add added assess assessed based bit couple determine diagnosed discontinue evaluate heard help
-    helped helpful importance important little look looked lot perform pretty proceed regard
-    reviewing saw seem seemed took treat trying utilize constitutional hpi pmh ros
+    dob mrn ssn
+    able absent according add added additional additionally address admission admit admitted advise
+    advised ago agree agreed agreement answered appear appeared appointment appropriate
+    approximately april ask asked assess assessed associated attending august available based became
+    become began begin believe better bid birth bit brief bring brother brought call called came cap
+    capsule caused cc change changed check checked cm come comment complain complained complaint
+    complete completed concern concerned concerning consider considered consistent constitutional
+    contact continue continued continuing couple currently daily date daughter day december
+    demonstrate demonstrated denied deny describe described detail determine develop developed
+    diagnosed dictated discharge discharged discontinue discontinued discuss discussed discussion
+    disp disposition dl doctor dose dr encouraged endorse endorsed evaluate evaluated evaluation
+    evening evidence exam examination experience experienced experiencing explained father february
+    feel feeling felt female final finding first follow followed following followup found friday
+    gentleman get getting give given go going got heard help helped helpful history hour hpi hr
+    husband hx id identified illness importance important impression include included including
+    indicated information initial initially initiate initiated instructed instruction january job
+    july june keep kg known lady last later like likely little look looked lot made make male man
+    march mcg md medical meq mg minute ml mm mmhg mon monday month morning mother mr mrs ms name
+    need needed negative next night note noted notice noticed november number obtain obtained
+    october office old order ordered overnight page past patient perform performed pertinent phone
+    placed plan pleasant please pm pmh po positive possible prescribe prescribed prescription
+    present presentation presented presenting pretty previous previously prior prn proceed provide
+    provided pt qam qd qhs qid qpm question reasoning receive received receiving recent recently
+    recommend recommendation recommended refer referred refill regard regarding related remain
+    remained report reported required requiring resolve resolved result return returned reveal
+    revealed review reviewed reviewing ros rule ruled said saturday saw say schedule scheduled see
+    seem seemed seen sent september service sex show showed showing shown sig signed significant
+    sister son start started starting state stated subsequently suggest sunday tab tablet take taken
+    taking tell think thought thursday tid time today told tomorrow took transferred treat treated
+    tried try trying tuesday twice understand understood underwent unit unremarkable used using
+    utilize visit want wednesday week went wife woman year yesterday yo
 """
 # Part of a longer phrase at most: "acute" says nothing, and "acute kidney injury" does.
 _VAGUE = """
-    activity acute additional anterior area assessment baseline bilateral bilaterally blood body care
-    chief chronic clear clinic clinical condition control count course current decrease decreased
-    diagnosis disease disorder distal effort elevated episode factor family full function general
-    good grade gross grossly high home hospital improve improved improvement improving increase
-    increased intact issue lab large lateral left level long low lower major management medial
-    medication mid mild mildly minimal moderate multiple new non normal overall physical point poor
-    post posterior pre primary problem procedure proximal range rate regular right room secondary
-    setting severe short side sided sign site size slight slightly small social stable status study
-    symptom system term test testing therapy total treatment type unchanged upper use value work
-    worse worsening
-    abnormal active age amount aspect base cause degree effect end equal great limit limited monitor
-    monitoring nature occasional onset option outside period physician place position potential
-    regimen repeat risk routine second soft stage stop support syndrome trace unable view
+    abnormal active activity acute additional age amount anterior area aspect assessment base
+    baseline bilateral bilaterally blood body care cause chief chronic clear clinic clinical
+    condition control count course current decrease decreased degree diagnosis disease disorder
+    distal effect effort elevated end episode equal factor family full function general good grade
+    great gross grossly high home hospital improve improved improvement improving increase increased
+    intact issue lab large lateral left level limit limited long low lower major management medial
+    medication mid mild mildly minimal moderate monitor monitoring multiple nature new non normal
+    occasional onset option outside overall period physical physician place point poor position post
+    posterior potential pre primary problem procedure proximal range rate regimen regular repeat
+    right risk room routine second secondary setting severe short side sided sign site size slight
+    slightly small social soft stable stage status stop study support symptom syndrome system term
+    test testing therapy total trace treatment type unable unchanged upper use value view work worse
+    worsening
 """
 NARRATIVE = FUNCTION_WORDS | frozenset(map(normalise, word_set(_NARRATIVE)))
 VAGUE = frozenset(map(normalise, word_set(_VAGUE)))

@@ -29,7 +29,6 @@ BATCH_CHARS = 2_000_000
 BETWEEN_TEXTS = 0
 NEWLINE = ord("\n")
 _DEIDENTIFIED = re.compile(r"\[\*\*[^\[\]\0]{0,200}\*\*\]")
-_NOT_ASCII = re.compile(r"[^\0-\x7f]")
 _LOOKALIKES = {"’": "'", "‘": "'", "ʼ": "'", "´": "'", "−": "-", "—": "~", "…": ".", "“": '"',
                "”": '"', "\x85": "\n", "\u2028": "\n", "\u2029": "\n", "\u200b": " ", "\ufeff": " ",
                "\xad": "\xad"}  # fmt: skip
@@ -72,9 +71,10 @@ class Tokens:
         """Which text of the batch holds each position."""
         return self.borders.searchsorted(positions, side="right") - 1
 
-    def in_capitals(self, position: int) -> bool:
-        """Whether a token is written in capital letters."""
-        return self.spellings[self.index[position]].isupper()
+    def in_capitals(self, positions: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
+        """Whether some tokens are written in capital letters."""
+        spellings = map(self.spellings.__getitem__, self.index[positions].tolist())
+        return np.fromiter(map(str.isupper, spellings), bool)
 
 
 def is_upper(byte: UInt8[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
@@ -111,13 +111,21 @@ def _plain(character: str) -> str:
     return "-" if category == "Pd" else "*"
 
 
+def _with_plain_marks(text: str) -> str:
+    if text.isascii():
+        return text
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").copy()
+    places = (codes > 127).nonzero()[0]
+    distinct, index = np.unique(codes[places], return_inverse=True)
+    codes[places] = np.array([ord(_plain(chr(code))) for code in distinct.tolist()])[index]
+    return codes.tobytes().decode("utf-32-le")
+
+
 def _clean(text: str) -> str:
-    """Simplifies a text without moving any character."""
+    """Simplifies line ends and blanks de-identification marks, without moving any character."""
     text = text.replace("\0", " ")
     if "\r" in text:
         text = text.replace("\r\n", " \n").replace("\r", "\n")
-    if not text.isascii():
-        text = _NOT_ASCII.sub(lambda found: _plain(found[0]), text)
     if "[**" in text:
         text = _DEIDENTIFIED.sub(lambda found: "_".ljust(len(found[0])), text)
     return text
@@ -125,7 +133,7 @@ def _clean(text: str) -> str:
 
 def tokenise(texts: Iterable[str]) -> Tokens:
     """Splits texts. A decimal number or a word with an apostrophe is one token."""
-    joined = "\0".join(["", *map(_clean, texts), ""])
+    joined = _with_plain_marks("\0".join(["", *map(_clean, texts), ""]))
     data = np.frombuffer(joined.encode(), np.uint8)
     digit = is_digit(data)
     letter = is_lower(data | 32) | (data > 127)

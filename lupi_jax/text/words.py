@@ -23,10 +23,11 @@ FUNCTION_WORDS = word_set("""
     two under unless until up upon us very via was we well were what when where whereas whether
     which while who whom whose why will with within without would yes yet you your yours
 """)
+# The last are verbs whose -s matters: "returns for" reports a visit, "return for" is advice.
 _NOT_PLURAL = FUNCTION_WORDS | word_set("""
     aids ards ascites atlas biceps bias caries diabetes faeces feces forceps graves herpes hives
     lens measles menses mumps news pancreas pons quadriceps rabies rales rickets scabies series
-    shingles species triceps
+    shingles species triceps calls presents returns rules
 """)
 _IRREGULAR = {
     "apices": "apex", "atria": "atrium", "bacteria": "bacterium", "calories": "calorie",
