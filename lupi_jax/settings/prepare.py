@@ -67,7 +67,7 @@ class PrepareSettings:
     meds_variables: str = option(
         "",
         "Pattern of further numeric MEDS codes to read under their own names. Empty means none, "
-        "or all if no code is a known variable.",
+        "or all if no code is a known item.",
     )
     meds_drugs: str = option(
         "(?i)^(medication|infusion|drug|rxnorm)", "Pattern of the MEDS codes that are drugs."

@@ -3,7 +3,7 @@
 import collections
 import logging
 import threading
-from typing import Any
+from typing import Any, SupportsInt
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Account:
         self._counts = {section: collections.Counter[str]() for section in SECTIONS}
         self._lock = threading.Lock()
 
-    def add(self, section: str, what: str, count: int) -> None:
+    def add(self, section: str, what: str, count: SupportsInt) -> None:
         """Adds `count` to one entry of one of `SECTIONS`. Zeros are left out."""
         if count:
             with self._lock:
@@ -59,5 +59,9 @@ def log_account(account: dict[str, Any]) -> None:
         f"{sum(n for what, n in account['dropped'].items() if ': outside ' in what):,}",
         ", ".join(f"{kind} ({n:,})" for kind, n in account["concepts"].items()) or "none",
     )
+    for what, count in account["dropped"].items():
+        name, is_range, bounds = what.partition(": outside ")
+        if is_range and count > account["values"].get(name, 0):
+            logger.warning("Most values of %s are outside %s. Is its unit right?", name, bounds)
     for table, lost in account["missing"].items():
         logger.warning("Table %s is missing or empty, so there are no %s.", table, lost)

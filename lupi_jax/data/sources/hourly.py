@@ -60,7 +60,7 @@ class Totals:
 
     def __init__(self, grid: "Grid", folder: Path) -> None:
         self._grid = grid
-        self._file = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=folder)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=str(folder))  # noqa: SIM115
         self._runs: list[Int[np.ndarray, " blocks+1"]] = []
         self.gases: dict[str, list[Events]] = {"pao2": [], "fio2": []}
 

@@ -1,18 +1,21 @@
 """The labels of each task. A stay whose labels are not known is left out, never a negative."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from lupi_jax.data.folder import source as folder_source
+from lupi_jax.data.folder.labels import UNKNOWN, read_labels
+from lupi_jax.data.folder.stays import Stays, stay_id
 from lupi_jax.data.sources.account import Account
 from lupi_jax.data.sources.icd import diagnosis_labels
 from lupi_jax.data.sources.source import Source
 from lupi_jax.data.sources.stays import narrow
 from lupi_jax.errors import InputError
-from lupi_jax.tables import Table, read_table
-from lupi_jax.tables.cells import identifier
+from lupi_jax.tables import Table, read_batches
 
 
 def labelled(source: Source, stays: pd.DataFrame) -> tuple[pd.DataFrame, pa.Table | None]:
@@ -52,45 +55,35 @@ def _outcome(
     return stays, pa.table({"stay_id": stays.stay_id, name: stays.value.astype(np.int8)})
 
 
+class _LabelFile(folder_source.Source):
+    """Shows one file to the cohort reader as a folder's `labels`, and keeps the ids in it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path.parent)
+        self.name, self._path = str(path), path
+        self.listed: set[str] = set()
+
+    def batches(self, table: str, required: Sequence[str]) -> Iterator[Table]:
+        for batch in read_batches(self._path, required):
+            self.listed.update(batch.codes("stay_id", stay_id)[0])
+            yield batch
+
+
 def _from_table(path: Path, stays: pd.DataFrame, account: Account) -> tuple[pd.DataFrame, pa.Table]:
     """The user's labels, long or wide, for the stays that the table lists."""
-    table = read_table(path, ["stay_id"])
-    ids = table.strings("stay_id", identifier)
-    if "label" in table:
-        values = _binary(table, "value") if "value" in table else np.ones(len(table), np.float32)
-        labels = pd.DataFrame({"stay_id": ids, "label": table.strings("label"), "value": values})
-        if (nameless := labels.label == "").any():
-            raise table.fail(int(nameless.argmax()), "label", "It is empty.")
-        keys = ["stay_id", "label"]
-    else:
-        names = [name for name in table.columns if name != table.find("stay_id")]
-        if not names:
-            raise InputError(f"{path} needs a column `label`, or a column for each label.")
-        labels = pd.DataFrame(
-            {"stay_id": ids} | {table.headers[n]: _binary(table, n) for n in names}
-        )
-        keys = ["stay_id"]
-    labels = labels.drop_duplicates()
-    if (twice := labels.duplicated(keys)).any():
-        raise table.reject(int(twice.idxmax()), "stay_id", "has another value in an earlier row.")
-    matched = labels.stay_id.isin(stays.stay_id)
-    account.add("dropped", "label rows of stays outside the cohort", (~matched).sum())
-    if not matched.any():
-        raise InputError(
-            f"{path}: no stay_id is an ICU stay of the cohort, like {stays.stay_id[0]}."
-        )
-    labels = labels[matched].sort_values(keys)
-    if "label" in table and labels.label.nunique() == 1 and not (labels.value == 0).any():
+    file, ids = _LabelFile(path), stays.stay_id.to_numpy(object)
+    names, truth = read_labels(Stays(file, ids))
+    listed = stays.stay_id.isin(file.listed).to_numpy()
+    account.add("dropped", "labelled stays outside the cohort", len(file.listed) - listed.sum())
+    if not (truth[listed] == 0).any():
         raise InputError(
             f"{path} lists only positive stays, and a stay that it does not list has no known "
             "label. Add a column `value`, with a row of value 0 for each negative stay."
         )
-    stays = narrow(stays, stays.stay_id.isin(labels.stay_id), f"listed in {path.name}", account)
-    return stays, pa.Table.from_pandas(labels, preserve_index=False)
-
-
-def _binary(table: Table, column: str) -> np.ndarray:
-    values = table.numbers(column)
-    if (wrong := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
-        raise table.reject(int(wrong.argmax()), column, "is not 0, 1 or empty.")
-    return values.astype(np.float32)
+    stay, label = np.nonzero(truth)
+    labels = {
+        "stay_id": pa.array(ids).take(stay),
+        "label": pa.array(names).take(label),
+        "value": pa.array(truth[stay, label], mask=truth[stay, label] == UNKNOWN),
+    }
+    return narrow(stays, listed, "in the table of labels", account), pa.table(labels)

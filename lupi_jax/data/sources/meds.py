@@ -167,13 +167,12 @@ class Meds(Source):
         for code in sorted(numeric):
             if code in listed:
                 items[code] = listed[code]
-            elif canonical(code) in catalogue.variables:
-                items[code] = Item(canonical(code))
             elif (found := MIMIC4_ITEM.fullmatch(code)) and found[1] in mimic4:
                 items[code] = mimic4[found[1]]
         others = sorted(numeric - set(items))
         if items or self.settings.meds_variables:
-            others = list(filter(self._pattern("variables").search, others))
+            wanted = self._pattern("variables").search
+            others = [c for c in others if wanted(c) or canonical(c) in catalogue.variables]
         advice = "Choose among them with prepare.meds_variables."
         count = len(others) + len(catalogue.variables)
         limits.check(count, limits.MAX_VARIABLES, f"numeric codes in {self.data.root}", advice)

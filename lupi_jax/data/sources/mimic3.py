@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lupi_jax.data.sources import mimic
-from lupi_jax.data.sources.scanning import TEXT, TIME, Where
+from lupi_jax.data.sources.scanning import CODE, TIME, Where
 from lupi_jax.data.sources.stays import YEAR
 from lupi_jax.data.sources.tags import Texts
 
@@ -25,7 +25,7 @@ class Mimic3(mimic.Mimic):
         "outputevents": "iserror",
         "noteevents": "iserror",
     }
-    CODE_COLUMNS: ClassVar = {"icd9_code": TEXT}
+    CODE_COLUMNS: ClassVar = {"icd9_code": CODE}
     PATIENT_COLUMNS: ClassVar = {"dob": TIME}
 
     def ages(self, stays: pd.DataFrame) -> pd.Series:

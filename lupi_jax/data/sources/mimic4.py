@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from lupi_jax.data.sources import mimic
 from lupi_jax.data.sources.database import find_tables
-from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT
+from lupi_jax.data.sources.scanning import CODE, ID, NUMBER, TEXT
 from lupi_jax.data.sources.tags import Texts
 from lupi_jax.errors import InputError
 
@@ -23,7 +23,7 @@ class Mimic4(mimic.Mimic):
     CONTENTS: ClassVar = mimic.CONTENTS | {"discharge": "discharge notes (see prepare.notes_root)"}
     CONCEPTS: ClassVar = mimic.CONCEPTS | {"notes": "discharge"}
     STAY_COLUMN = "stay_id"
-    CODE_COLUMNS: ClassVar = {"icd_version": ID, "icd_code": TEXT}
+    CODE_COLUMNS: ClassVar = {"icd_version": ID, "icd_code": CODE}
     PATIENT_COLUMNS: ClassVar = {"anchor_age": NUMBER, "anchor_year": NUMBER}
 
     def find_files(self, root: Path) -> dict[str, list[Path]]:
@@ -43,7 +43,8 @@ class Mimic4(mimic.Mimic):
 
     def versioned(self, rows: pa.Table) -> pa.ChunkedArray:
         """See `Mimic.versioned`."""
-        return pc.binary_join_element_wise(rows["icd_version"].cast(TEXT), rows["icd_code"], " ")
+        code = pc.utf8_trim_whitespace(rows["icd_code"])
+        return pc.binary_join_element_wise(rows["icd_version"].cast(TEXT), code, " ")
 
     def notes(self, stays: pd.DataFrame) -> Iterator[Texts]:
         """Discharge summaries and their addenda."""

@@ -47,14 +47,10 @@ def prepare(data: DataSettings, settings: PrepareSettings, out: Path) -> dict[st
     if source.NAME == "meds" and out.is_relative_to(source.database.root.resolve() / "data"):
         raise InputError(f"{out} is among the dataset's shards. Choose a folder outside data/.")
     key = "-".join(_keys(source))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(out.with_name(f".{out.name}.lock")):
-        if not (account := _finished(out, key)):
-            if out.exists() and (not out.is_dir() or any(out.iterdir())):
-                what = "was prepared from other files or settings, or has changed since"
-                what = what if (out / ACCOUNT).is_file() else "exists and is not an empty folder"
-                raise InputError(f"{out} {what}. Choose another folder, or delete this one.")
-            account = _build(source, out, key)
+    if not (account := _already_in(out, key)):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(out.with_name(f".{out.name}.lock")):
+            account = _already_in(out, key) or _build(source, out, key)
     log_account(account)
     return account
 
@@ -138,6 +134,17 @@ def _finished(folder: Path, key: str) -> dict[str, Any] | None:
         return account if (account["key"], account["files"]) == (key, _sizes(folder)) else None
     except (OSError, InputError, KeyError, TypeError):
         return None
+
+
+def _already_in(out: Path, key: str) -> dict[str, Any] | None:
+    """As `_finished`, where anything else in `out` is an error."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return None
+    if account := _finished(out, key):
+        return account
+    what = "was prepared from other files or settings, or has changed since"
+    what = what if (out / ACCOUNT).is_file() else "exists and is not an empty folder"
+    raise InputError(f"{out} {what}. Choose another folder.")
 
 
 def _build(source: Source, out: Path, key: str) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """Streams chosen columns and rows of one large table, in bounded memory.
 
-Decompression runs in one of Arrow's threads while the caller's thread parses. Only the column that
-chooses the rows is converted in full; the others are converted after the choice.
+Three threads overlap: one of Arrow's decompresses, one parses, and the caller's chooses rows and
+converts them. Only the column that chooses the rows is converted in full.
 """
 
+import collections
 import contextlib
 import csv
+import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -16,21 +19,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_lib
 
 from lupi_jax.errors import InputError, suggest
 
 ID = pa.int64()
 NUMBER = pa.float64()
 TEXT = pa.string()
+CODE = pa.large_string()  # Text that must not have been stored as a number.
 TIME = pa.timestamp("us")
 
-BLOCK_BYTES = 4 << 20
-CHUNK_BYTES = 16 << 20
-PARQUET_ROWS = 1 << 16
+BLOCK_BYTES = 2 << 20
+BLOCKS_AHEAD = 16
+CHUNK_BYTES = 4 << 20
 NULLS = ["", "NA", "NULL", "NaN", "\\N"]
+LAST_LINE = "the end"
+CHOOSING_TYPES = {ID: ID, TEXT: pa.dictionary(pa.int32(), pa.binary())}
 
 Columns = Mapping[str, pa.DataType]
+Batches = Generator[tuple[pa.RecordBatch, int], None, None]
+"""Unconverted batches, each with the number of the file's bytes that are read so far."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +66,8 @@ def scan(
 
     Args:
         path: The file. Its headers may be in any letter case.
-        columns: Lower-case names with `ID`, `NUMBER`, `TEXT` or `TIME`. Times come back as float64
-            seconds since 1970, which hold any date that a database uses.
+        columns: Lower-case names with `ID`, `NUMBER`, `TEXT`, `CODE` or `TIME`. Times come back as
+            float64 seconds since 1970, which hold any date that a database uses.
         where: Which rows to keep; all by default.
         optional: Those of `columns` that the file may lack. They then come back empty.
         progress: Called with the rows and the bytes of the file that were read since its last call.
@@ -71,8 +79,12 @@ def scan(
     read = _parquet_batches if path.suffix.lower() == ".parquet" else _csv_batches
     held: list[pa.RecordBatch] = []
     rows = position = held_bytes = 0
-    with _faults_named(path), path.open("rb") as file:
-        for batch, reached in read(path, file, columns, where, optional):
+    with (
+        _faults_named(path),
+        path.open("rb") as file,
+        _ahead(read(path, file, columns, where, optional)) as batches,
+    ):
+        for batch, reached in batches:
             kept = batch.append_column("row", pa.arange(rows, rows + len(batch)))
             if where:
                 kept = kept.filter(_chosen(path, kept, where, columns[where.column]))
@@ -89,13 +101,60 @@ def scan(
 
 
 @contextlib.contextmanager
+def _ahead(batches: Batches) -> Iterator[Iterator[tuple[pa.RecordBatch, int]]]:
+    """The same batches, of which another thread keeps a few ready."""
+
+    def ready() -> Iterator[tuple[pa.RecordBatch, int]]:
+        queue = collections.deque(pool.submit(next, batches, None) for _ in range(BLOCKS_AHEAD))
+        while batch := queue.popleft().result():
+            queue.append(pool.submit(next, batches, None))
+            yield batch
+
+    with contextlib.closing(batches), ThreadPoolExecutor(1) as pool:
+        yield ready()
+
+
+@contextlib.contextmanager
 def _faults_named(path: Path) -> Iterator[None]:
-    """Turns a reader's error into one that names the file and quotes none of its rows."""
     try:
         yield
-    except (pa.ArrowException, OSError, EOFError, isal_zlib.error, csv.Error) as error:
-        cause = re.sub(r"(columns, got \d+):.*", r"\1", str(error), flags=re.DOTALL)
-        raise InputError(f"{path} is damaged or unreadable: {cause[:200]}") from None
+    except (pa.ArrowException, OSError, EOFError, igzip_lib.IsalError, csv.Error) as error:
+        cause = re.split(r"invalid value|(?<=\d): (?!Expected)", str(error))[0][:200]
+        raise InputError(f"{path} is damaged or unreadable: {cause}") from None
+
+
+def _bad_cell(path: Path, row: int, column: str, kind: pa.DataType) -> InputError:
+    """Leaves the cell unquoted: where lines have slipped, it may be part of a note."""
+    wanted = {ID: "a whole number", NUMBER: "a number", TIME: "a time as YYYY-MM-DD HH:MM:SS"}
+    cause = f"the cell is not {wanted.get(kind, 'UTF-8 text')}"
+    return InputError(f"{path}, data row {row:,}, column {column}: {cause}.")
+
+
+class _Rows(io.RawIOBase):
+    """A CSV stream and then `LAST_LINE`, which goes unseen if a quote is left open.
+
+    Arrow accepts a file that stops inside a quoted field, as a cut-off table of notes would.
+    """
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._tail = stream, f"\n{LAST_LINE}\n".encode()
+        self.is_whole = False
+        self.ragged: pyarrow.csv.InvalidRow | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if not (block := self._stream.read(size)):
+            block, self._tail = self._tail, b""
+        return block
+
+    def on_ragged(self, row: pyarrow.csv.InvalidRow) -> str:
+        if row.text == LAST_LINE:
+            self.is_whole = True
+            return "skip"
+        self.ragged = row
+        return "error"
 
 
 def _spellings(
@@ -111,47 +170,59 @@ def _spellings(
 
 def _csv_batches(
     path: Path, file: IO[bytes], columns: Columns, where: Where | None, optional: Sequence[str]
-) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Unconverted batches, each with the number of the file's bytes read so far."""
+) -> Batches:
     stream = igzip.open(file) if path.suffix.lower() == ".gz" else file
     first_line = stream.readline(BLOCK_BYTES).decode("utf-8-sig", errors="replace")
     header = next(csv.reader([first_line]))
     spelt = _spellings(path, header, columns, optional)
-    if not stream.peek(1):  # type: ignore[union-attr]
-        return
-    types = dict.fromkeys(spelt.values(), pa.binary())
-    if where:
-        is_text = columns[where.column] == TEXT
-        types[spelt[where.column]] = pa.dictionary(pa.int32(), TEXT) if is_text else ID
-    with pyarrow.csv.open_csv(
-        stream,
-        pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=BLOCK_BYTES, column_names=header, skip_rows=0
-        ),
-        pyarrow.csv.ParseOptions(newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(
-            include_columns=list(types),
-            column_types=types,
-            null_values=NULLS,
-            strings_can_be_null=True,
-        ),
-    ) as reader:
-        for batch in reader:
-            yield batch.rename_columns(list(spelt)), file.tell()
+    types, rows = dict.fromkeys(spelt.values(), pa.binary()), _Rows(stream)
+    if where and (kind := CHOOSING_TYPES.get(columns[where.column])):
+        types[spelt[where.column]] = kind
+    try:
+        with pyarrow.csv.open_csv(
+            rows,
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=BLOCK_BYTES, column_names=header),
+            pyarrow.csv.ParseOptions(newlines_in_values=True, invalid_row_handler=rows.on_ragged),
+            pyarrow.csv.ConvertOptions(
+                include_columns=list(types),
+                column_types=types,
+                null_values=NULLS,
+                strings_can_be_null=True,
+            ),
+        ) as reader:
+            for batch in reader:
+                yield batch.rename_columns(list(spelt)), file.tell()
+    except pa.ArrowInvalid as error:
+        if row := rows.ragged:
+            cause = f"{row.actual_columns} columns, not {row.expected_columns}"
+            raise InputError(f"{path}, data row {row.number:,}: {cause}.") from None
+        if where and (found := re.search(r"Row #(\d+): CSV conversion", str(error))):
+            raise _bad_cell(path, int(found[1]), where.column, columns[where.column]) from None
+        raise
+    if not rows.is_whole:
+        raise InputError(f"{path} is cut short, or has a quote that is not closed.")
 
 
 def _parquet_batches(
     path: Path, file: IO[bytes], columns: Columns, where: Where | None, optional: Sequence[str]
-) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """As `_csv_batches`; the bytes are in proportion to the rows."""
+) -> Batches:
     spelt = _spellings(path, pq.read_schema(file).names, columns, optional)
     coded = [spelt[where.column]] if where and columns[where.column] == TEXT else None
     size, rows = path.stat().st_size, 0
     with pq.ParquetFile(path, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False) as data:
-        for batch in data.iter_batches(PARQUET_ROWS, columns=list(spelt.values())):
+        names = list(spelt.values())
+        for batch in data.iter_batches(_rows_in_a_block(data.metadata, names), columns=names):
             rows += len(batch)
-            named = batch.select(list(spelt.values())).rename_columns(list(spelt))
+            named = batch.select(names).rename_columns(list(spelt))
             yield named, size * rows // max(data.metadata.num_rows, 1)
+
+
+def _rows_in_a_block(metadata: pq.FileMetaData, names: Sequence[str]) -> int:
+    """How many rows of these columns fill about two blocks, be they numbers or whole notes."""
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+    stored = sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in names)
+    return 1 + 2 * BLOCK_BYTES // (8 * len(names) + stored // max(metadata.num_rows, 1))
 
 
 def _chosen(path: Path, batch: pa.RecordBatch, where: Where, kind: pa.DataType) -> pa.Array:
@@ -170,6 +241,11 @@ def _converted(path: Path, batches: list[pa.RecordBatch], columns: Columns) -> p
 def _column(path: Path, batch: pa.RecordBatch, name: str, kind: pa.DataType) -> pa.Array:
     """One converted column, or an error that names the first cell that is not of its kind."""
     cells = batch[name] if name in batch.schema.names else pa.nulls(len(batch))
+    if kind == CODE and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        raise InputError(
+            f"{path}, column {name}: codes that are stored as numbers have lost their leading "
+            "zeros. Export them as text."
+        )
     try:
         return _cast(cells, kind)
     except pa.ArrowInvalid:
@@ -177,11 +253,7 @@ def _column(path: Path, batch: pa.RecordBatch, name: str, kind: pa.DataType) -> 
             half = len(batch) // 2
             _column(path, batch.slice(0, half), name, kind)
             _column(path, batch.slice(half), name, kind)
-        wanted = {ID: "a whole number", NUMBER: "a number", TIME: "a time as YYYY-MM-DD HH:MM:SS"}
-        raise InputError(
-            f"{path}, data row {batch['row'][0].as_py() + 1:,}, column {name}: "
-            f"the cell is not {wanted.get(kind, 'UTF-8 text')}."
-        ) from None
+        raise _bad_cell(path, batch["row"][0].as_py() + 1, name, kind) from None
 
 
 def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -193,4 +265,4 @@ def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
         return pc.divide(stamps.cast(ID).cast(NUMBER, safe=False), 1e6)
     if kind == ID and not pa.types.is_integer(cells.type):
         cells = cells.cast(NUMBER)  # An export with gaps in a column writes the id 17 as 17.0.
-    return cells.cast(kind)
+    return cells.cast(TEXT if kind == CODE else kind)

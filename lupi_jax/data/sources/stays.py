@@ -6,6 +6,7 @@ import pyarrow as pa
 from jaxtyping import Bool, Int
 
 from lupi_jax.data.sources.account import Account
+from lupi_jax.data.splits import patient_folds
 from lupi_jax.errors import InputError
 from lupi_jax.settings.prepare import PrepareSettings
 
@@ -102,13 +103,9 @@ def fold_by_hospital(stays: pd.DataFrame, seed: int, account: Account) -> pd.Dat
 
     A patient seen in hospitals of two folds keeps only the stays in the fold of their first.
     """
-    sizes = stays.hospital.value_counts().sort_index().sample(frac=1, random_state=seed)
-    if len(sizes) < 2:
+    if stays.hospital.nunique() < 2:
         raise InputError("prepare.split=hospital needs stays from at least two hospitals.")
-    totals, folds = np.zeros(HOSPITAL_FOLDS), {}
-    for hospital, size in sizes.items():
-        folds[hospital] = int(totals.argmin())
-        totals[folds[hospital]] += size
-    stays = stays.assign(fold=stays.hospital.map(folds).astype("Int64"))
-    keep = (stays.fold == stays.groupby("patient_id").fold.transform("first")).fillna(False)
+    hospitals = stays.hospital.to_numpy(str)
+    stays = stays.assign(fold=patient_folds(hospitals, HOSPITAL_FOLDS, seed))
+    keep = stays.fold == stays.groupby("patient_id").fold.transform("first")
     return narrow(stays, keep, "in the fold of their patient's first hospital", account)

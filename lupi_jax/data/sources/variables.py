@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -72,15 +73,17 @@ class Catalogue:
             texts["convert"] = table.strings("convert", lambda text: _conversion(table, text))
         bounds = {"low": "valid_min", "high": "valid_max"}
         limits = {end: table.numbers(name) for end, name in bounds.items() if name in table}
-        places = set(self.items)
+        places, seen = {p for p in self.items if p[1] != "derived"}, dict[Any, Item]()
         for row in range(len(table)):
             cells = {name: column[row] for name, column in texts.items()}
             given = {end: float(x[row]) for end, x in limits.items() if not np.isnan(x[row])}
             place = cells["source"].lower(), cells["table"].lower()
-            if places:
+            if places and (cells["variable"], place[1]) != (RATIO, "derived"):
                 _check_place(table, row, place, cells["item"], places)
             self._set_variable(table, row, cells, given)
             item = Item(cells["variable"], cells["convert"])
+            if seen.setdefault((place, cells["item"]), item) != item:
+                raise table.reject(row, "item", "has another meaning in an earlier row.")
             self.items.setdefault(place, {})[cells["item"]] = item
 
     def _set_variable(
@@ -112,7 +115,7 @@ def _check_place(
         raise table.fail(row, "source", f"It is not a database.{suggest(source, SOURCES[1:])}")
     if name not in tables:
         raise table.fail(row, "table", f"{source} has values only in {', '.join(tables)}.")
-    is_id = source.startswith("mimic") and name != "derived"
+    is_id = source.startswith("mimic")
     if not item or (is_id and not item.isdecimal()):
         raise table.fail(row, "item", "It must be an itemid." if is_id else "It is empty.")
 

@@ -172,7 +172,7 @@ class _Block:
             order = np.argsort(columns[0] * 100_000 + columns[1], kind="stable")
             yield table.upper(), self._events(table, *(column[order] for column in columns))
 
-    def _unused(self, rows: int) -> tuple[np.ndarray, ...]:
+    def _unused(self, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         rng, admission = self.rng, np.repeat(np.arange(self.count), rows)
         item = UNUSED_ITEMS[rng.zipf(1.3, len(admission)) % len(UNUSED_ITEMS)]
         value = np.where(item % 2, np.nan, item % 90 + rng.integers(8, size=len(item)))

@@ -1,0 +1,85 @@
+"""A damaged file is an error that names it and quotes no record, never a smaller table."""
+
+import gzip
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from lupi_jax.data.sources import scanning
+from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT, TIME, Where, scan
+from lupi_jax.errors import InputError
+
+COLUMNS = {"id": ID, "text": TEXT}
+ROWS = b"id,text\n" + b"".join(b'%d,"secret\n%d"\n' % (n, n * n) for n in range(2000))
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(scanning, "BLOCK_BYTES", 1024)
+
+
+def read(path, content, columns=COLUMNS, where=None):
+    path.write_bytes(content)
+    return [row for chunk in scan(path, columns, where) for row in chunk.to_pylist()]
+
+
+def test_fields_of_several_lines_across_blocks_and_gzip_members(tmp_path):
+    content = gzip.compress(ROWS[:9999]) + gzip.compress(ROWS[9999:])
+    rows = read(tmp_path / "t.csv.gz", content)
+    assert rows == [{"id": n, "text": f"secret\n{n * n}"} for n in range(2000)]
+
+
+def test_truncated_or_corrupt_gzip(tmp_path):
+    whole, rng = gzip.compress(ROWS), np.random.default_rng(0)
+    places = [*rng.integers(10, len(whole) - 9, 15), len(whole) - 8, len(whole) - 1]
+    cut = [whole[:place] for place in [0, 5, *places]]
+    flipped = [whole[:place] + bytes([whole[place] ^ 255]) + whole[place + 1 :] for place in places]
+    for content in [*cut, *flipped, ROWS]:
+        with pytest.raises(InputError, match=r"t\.csv\.gz") as error:
+            read(tmp_path / "t.csv.gz", content)
+        assert "secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"id,text\n1,a\n2,secret,b\n", "data row 2: 3 columns, not 2"),
+        (b"id,text\n1,a\n2", "data row 2: 1 columns, not 2"),
+        (b'id,text\n1,a\n2,"secret and cut sh', "cut short"),
+        (b"id,text\n1,a\n2,b\nsecret,c\n", "data row 3, column id"),
+        (b"id,text\n1,a\n2.5,b\n", "data row 2, column id"),
+        (b"id,text\n1,secret\xe9\n", "data row 1, column text.*UTF-8"),
+        (b"id,texts\n1,a\n", r"no column text\. Did you mean texts"),
+        (b"1,secret text\n2,b\n", "no column id"),
+        (b"", "no column id"),
+    ],
+)
+@pytest.mark.parametrize("where", [None, Where.among("id", [1, 2])])
+def test_damaged_csv(tmp_path, content, message, where):
+    with pytest.raises(InputError, match=rf"t\.csv.*{message}") as error:
+        read(tmp_path / "t.csv", content, where=where)
+    assert "secret" not in str(error.value).removeprefix(str(tmp_path))
+
+
+@pytest.mark.parametrize("content", [b"id,text", b"id,text\n", b"id,text\r\n\r\n"])
+def test_a_header_alone_is_an_empty_table(tmp_path, content):
+    assert read(tmp_path / "t.csv", content) == []
+
+
+def test_exports_of_other_programs(tmp_path):
+    content = (
+        b'\xef\xbb\xbf"", ID ,When,X\r\n0,17.0,1850-03-01T00:00:01.000,NA\r\n1,,1970-01-02,2\r\n'
+    )
+    assert read(tmp_path / "t.csv", content, {"id": ID, "when": TIME, "x": NUMBER}) == [
+        {"id": 17, "when": -3781727999, "x": None},
+        {"id": None, "when": 86400, "x": 2},
+    ]
+
+
+def test_damaged_parquet(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"id": range(99), "text": ["a"] * 99}), path)
+    with pytest.raises(InputError, match=r"t\.parquet is damaged"):
+        read(path, path.read_bytes()[:-20])
