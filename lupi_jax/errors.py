@@ -1,4 +1,4 @@
-"""The one error that users are meant to read, and helpers that word it."""
+"""The ways in which a run stops short, and helpers that word them."""
 
 import difflib
 import importlib
@@ -8,6 +8,14 @@ from types import ModuleType
 
 class InputError(ValueError):
     """Something that the user can mend. The message names the file, the place and the cause."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """The run was asked to stop, by the signal with this number."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The privileged information: concepts from the table, the notes and the hours after the window."""
 
+import itertools
 import logging
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy import sparse
 
+from lupi_jax import limits
 from lupi_jax.data.cohort import Cohort
 from lupi_jax.settings.config import Config
 
@@ -62,8 +64,28 @@ def frequent(concepts: Concepts, train: Int[np.ndarray, "train"], config: Config
     needed = scaled_threshold(config.data.min_concept_stays, len(train), 150)
     counts = np.bincount(concepts.present[train].indices, minlength=len(concepts.names))
     kept = [name for name, count in zip(concepts.names, counts, strict=True) if count >= needed]
+    advice = "Raise data.min_concept_stays."
+    limits.check(len(kept), limits.MAX_VOCABULARY, "concepts in the vocabulary", advice)
     log.info("Concepts: %d are in at least %d training stays.", len(kept), needed)
     return concepts.select(kept)
+
+
+def tied_to_labels(
+    concepts: Concepts, truth: Int[np.ndarray, "stays labels"], count: int = 8
+) -> list[list[str]]:
+    """For each label, the concepts most correlated with it, best first.
+
+    A pair must share five stays, so that a rare label's list does not describe one patient.
+    """
+    stays, tied = len(truth), []
+    totals = np.bincount(concepts.present.indices, minlength=len(concepts.names))
+    spread = np.sqrt(np.maximum(totals * (stays - totals), 1))
+    for column in truth.T:
+        cases = np.flatnonzero(column == 1)
+        shared = np.bincount(concepts.present[cases].indices, minlength=len(totals))
+        score = np.where(shared >= 5, (shared * stays - totals * len(cases)) / spread, 0)
+        tied.append([concepts.names[j] for j in np.argsort(-score)[:count] if score[j] > 0])
+    return tied
 
 
 def _from_notes(cohort: Cohort, train: Int[np.ndarray, "train"], config: Config) -> Concepts:
@@ -82,7 +104,7 @@ def _from_future(cohort: Cohort, train: Int[np.ndarray, "train"], window: int) -
     """Whether each variable was measured, high or low in each half of the later hours."""
     columns, names = [], []
     edges = np.unique(np.linspace(window, cohort.hourly.shape[1], 3).astype(int))
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in itertools.pairwise(edges):
         period = cohort.hourly[:, start:end]
         lowest, highest = np.fmin.reduce(period, 1), np.fmax.reduce(period, 1)
         for variable, low, high in zip(cohort.variables, lowest.T, highest.T, strict=True):

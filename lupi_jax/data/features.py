@@ -1,17 +1,18 @@
 """Hourly means and static columns to the arrays that models read, fitted on training stays only."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Float16, Float32, Int, Int32
 
-from lupi_jax.data.cohort import Cohort
+from lupi_jax.data.cohort import Cohort, Schema
+from lupi_jax.data.folder.statics import CATEGORY, NUMBER
 from lupi_jax.errors import InputError
 
-SUMMARIES = 10
 _FITTED_STAYS = 20_000  # Quantiles gain nothing from more.
 _CATEGORY_PATIENTS = 5  # A rarer category teaches nothing, and could identify someone.
 _BLOCK = 256  # Stays encoded together: their arrays stay in the cache.
@@ -32,7 +33,8 @@ class Inputs(NamedTuple):
     def table(self) -> Float32[np.ndarray, "stays features"]:
         """Summaries and statics side by side, for models that read no sequence."""
         stays, summaries, variables = self.summaries.shape
-        return np.hstack([self.summaries.reshape(stays, summaries * variables), self.statics])
+        flat = self.summaries.reshape(stays, summaries * variables)
+        return flat.__array_namespace__().hstack([flat, self.statics])
 
 
 class Quantiles(NamedTuple):
@@ -44,7 +46,7 @@ class Quantiles(NamedTuple):
     @classmethod
     def fit(cls, measured: Float[np.ndarray, "values"]) -> "Quantiles":
         """Fits knots that are evenly spaced on the normal scale. Ties share their middle rank."""
-        normal, ordered = NormalDist(), np.sort(measured)
+        normal, ordered = NormalDist(), np.sort(measured.astype(np.float32))
         shares = np.array([normal.cdf(z) for z in np.linspace(-3, 3, 121)])
         knots = np.unique(ordered[(shares * len(ordered)).astype(int)])
         ranks = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / 2
@@ -52,7 +54,10 @@ class Quantiles(NamedTuple):
         return cls(knots.astype(float), np.array(scores))
 
     def __call__(self, values: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
-        return np.interp(values, self.values, self.normal)
+        xp = values.__array_namespace__()
+        scores = xp.interp(values, self.values, self.normal).astype(np.float32)
+        # With one knot, `interp` would give its score even for a missing value.
+        return scores + 0 * values if len(self.values) == 1 else scores
 
 
 def padded(size: int, multiple: int = 16) -> int:
@@ -95,57 +100,69 @@ class Features:
         """The names of the static columns in use."""
         return sorted([*self.numbers, *self.categories])
 
-    def encode(self, cohort: Cohort, rows: Int[np.ndarray, "stays"]) -> Inputs:
-        """The inputs of these stays. Each depends on its own window and nothing else."""
-        count, width = len(rows), padded(len(self.variables), 4)
+    @property
+    def schema(self) -> Schema:
+        """The columns to read of another cohort."""
+        kinds = {name: NUMBER if name in self.numbers else CATEGORY for name in self.statics}
+        return Schema(tuple(self.variables), kinds)
+
+    def raw(
+        self, cohort: Cohort, rows: Int[np.ndarray, "stays"]
+    ) -> tuple[Float32[np.ndarray, "stays hours variables"], Float[np.ndarray, "stays statics"]]:
+        """What `transform` takes: NaN is missing, and a category is its place in `categories`."""
         columns = [cohort.variables.index(name) for name in self.variables]
-        out = Inputs(
-            np.empty((count, self.hours, 2 * width), np.float16),
-            np.empty(count, np.int32),
-            np.empty((count, SUMMARIES, width), np.float32),
-            self._encode_statics(cohort, rows),
+        statics = np.empty((len(rows), len(self.statics)), np.float32)
+        for position, name in enumerate(self.statics):
+            values = cohort.statics[name][rows]
+            if name in self.categories:
+                places = {value: place for place, value in enumerate(self.categories[name])}
+                values = [places.get(value, np.nan) for value in values]
+            statics[:, position] = values
+        return cohort.hourly[rows, : self.hours][..., columns], statics
+
+    def transform(
+        self, hourly: Float[Any, "stays hours variables"], statics: Float[Any, "stays statics"]
+    ) -> Inputs:
+        """The inputs of raw stays, in NumPy or in JAX. Each depends on its own window alone."""
+        xp = hourly.__array_namespace__()
+        scores = [q(hourly[..., v]) for v, q in enumerate(self.variables.values())]
+        scores += [xp.full_like(scores[0], xp.nan)] * (padded(len(scores), 4) - len(scores))
+        values = xp.stack(scores, -1)
+        measured = ~xp.isnan(values)
+        values = xp.where(measured, values, 0)
+        carried = _carry_forward(values, measured)
+
+        columns = []
+        for position, name in enumerate(self.statics):
+            column = statics[:, position]
+            if name in self.numbers:
+                missing = xp.isnan(column)
+                columns += [xp.where(missing, 0, self.numbers[name](column)), missing]
+            else:
+                columns += [column == place for place in range(len(self.categories[name]))]
+        columns += [xp.zeros_like(values[:, 0, 0])] * (padded(len(columns)) - len(columns))
+        return Inputs(
+            xp.concatenate([carried, measured], -1).astype(np.float16),
+            (measured.any(2) * xp.arange(1, self.hours + 1, dtype=np.int32)).max(1),
+            _summarise(values, measured, carried),
+            xp.stack(columns, -1),
         )
+
+    def encode(self, cohort: Cohort, rows: Int[np.ndarray, "stays"]) -> Inputs:
+        """The inputs of these stays of a cohort."""
+        first = self.transform(*self.raw(cohort, rows[:_BLOCK]))
+        if len(rows) <= _BLOCK:
+            return first
+        out = Inputs(*(np.empty((len(rows), *x.shape[1:]), x.dtype) for x in first))
 
         def fill(start: int) -> None:
             block = slice(start, start + _BLOCK)
-            raw = cohort.hourly[rows[block], : self.hours].transpose(2, 0, 1)[columns]
-            values, measured = self._normalise(raw, width)
-            out.sequence[block, :, :width] = carried = _carry_forward(values, measured)
-            out.sequence[block, :, width:] = measured
-            out.lengths[block] = (measured.any(2) * np.arange(1, self.hours + 1)).max(1)
-            out.summaries[block] = _summarise(values, measured, carried)
+            parts = self.transform(*self.raw(cohort, rows[block])) if start else first
+            for whole, part in zip(out, parts, strict=True):
+                whole[block] = part
 
-        if count <= _BLOCK:
-            fill(0)
-        else:
-            with ThreadPoolExecutor(8) as pool:
-                list(pool.map(fill, range(0, count, _BLOCK)))
-        return out
-
-    def _normalise(
-        self, raw: Float32[np.ndarray, "variables stays hours"], width: int
-    ) -> tuple[Float32[np.ndarray, "stays hours width"], np.ndarray]:
-        """Normal scores, 0 where nothing was measured, and where something was."""
-        measured = np.zeros((width, *raw.shape[1:]), bool)
-        measured[: len(raw)] = ~np.isnan(raw)
-        values = np.zeros(measured.shape, np.float32)
-        for v, quantiles in enumerate(self.variables.values()):
-            values[v][measured[v]] = quantiles(raw[v][measured[v]])
-        return values.transpose(1, 2, 0).copy(), measured.transpose(1, 2, 0).copy()
-
-    def _encode_statics(
-        self, cohort: Cohort, rows: Int[np.ndarray, "stays"]
-    ) -> Float32[np.ndarray, "stays statics"]:
-        columns = []
-        for name, quantiles in self.numbers.items():
-            values = cohort.statics[name][rows]
-            columns += [np.where(np.isnan(values), 0, quantiles(values)), np.isnan(values)]
-        for name, known in self.categories.items():
-            values = cohort.statics[name][rows]
-            columns += [values == category for category in known]
-        out = np.zeros((len(rows), padded(len(columns))), np.float32)
-        for position, column in enumerate(columns):
-            out[:, position] = column
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            list(pool.map(fill, range(0, len(rows), _BLOCK)))
         return out
 
     def to_json(self) -> dict:
@@ -176,10 +193,10 @@ def _carry_forward(
     values: Float32[np.ndarray, "stays hours variables"], measured: np.ndarray
 ) -> Float32[np.ndarray, "stays hours variables"]:
     """Each hour's latest value; 0 before the first."""
-    carried, missing = values.copy(), ~measured
+    carried, missing = [values[:, 0]], ~measured
     for hour in range(1, values.shape[1]):
-        carried[:, hour] += carried[:, hour - 1] * missing[:, hour]
-    return carried
+        carried.append(values[:, hour] + carried[-1] * missing[:, hour])
+    return values.__array_namespace__().stack(carried, 1)
 
 
 def _summarise(
@@ -188,13 +205,14 @@ def _summarise(
     carried: Float32[np.ndarray, "stays hours variables"],
 ) -> Float32[np.ndarray, "stays summaries variables"]:
     """Summaries of each variable's measured values; all 0 where it was never measured."""
+    xp = values.__array_namespace__()
     count = measured.sum(1, dtype=np.float32)
-    ever, divisor = count > 0, np.maximum(count, 1)
+    ever, divisor = count > 0, xp.maximum(count, 1)
     mean = values.sum(1) / divisor
-    spread = np.sqrt((np.square(values - mean[:, None]) * measured).sum(1) / divisor)
-    # An hour without a measurement stands in as the mean, which moves neither extreme.
+    # An hour without a measurement stands in as the mean, which moves no extreme and no sum.
     filled = values + mean[:, None] * ~measured
+    spread = xp.sqrt(xp.square(filled - mean[:, None]).sum(1) / divisor)
     low, high = filled.min(1), filled.max(1)
-    tails = 1.5 * np.maximum(high - 1, 0), 1.5 * np.maximum(-low - 1, 0)
-    often = 0.7 * np.log1p(count)
-    return np.stack([mean, low, high, carried[:, -1], spread, often, *tails, abs(mean), ever], 1)
+    tails = 1.5 * xp.maximum(high - 1, 0), 1.5 * xp.maximum(-low - 1, 0)
+    often = 0.7 * xp.log1p(count)
+    return xp.stack([mean, low, high, carried[:, -1], spread, often, *tails, abs(mean), ever], 1)

@@ -1,10 +1,10 @@
 """One split of a cohort as arrays. Everything here is chosen and fitted on its training stays."""
 
 import functools
-import logging
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int, Int8
+from jaxtyping import Float32, Int, Int8
 
 from lupi_jax.data import concepts
 from lupi_jax.data.cohort import Cohort
@@ -14,9 +14,14 @@ from lupi_jax.data.splits import Split, patient_folds
 from lupi_jax.errors import InputError
 from lupi_jax.settings.config import Config
 
-log = logging.getLogger(__name__)
-
 VALIDATION = -1
+
+
+class HeldOut(NamedTuple):
+    """Logits of examples from members that did not train on them, and those examples' truth."""
+
+    logits: Float32[np.ndarray, "examples labels"]
+    truth: Int8[np.ndarray, "examples labels"]
 
 
 class Dataset:
@@ -42,6 +47,8 @@ class Dataset:
                 "there is nothing to learn."
             )
         self.labels = [cohort.labels[column] for column in modelled]
+        if "stay_id" in self.labels:
+            raise InputError(f"{cohort.name}: a label cannot be called stay_id. Rename it.")
         self.positives: Int[np.ndarray, "labels"] = positives[modelled]
         self.truth: Int8[np.ndarray, "stays labels"] = cohort.truth[:, modelled]
 

@@ -4,16 +4,16 @@ import dataclasses
 import logging
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float32, Int, Int8
+from jaxtyping import Float32, Int
 
 from lupi_jax.data.concepts import Concepts
 from lupi_jax.data.features import padded
 from lupi_jax.errors import InputError
 from lupi_jax.evaluation.metrics import macro_auc
-from lupi_jax.fitting.dataset import Dataset
+from lupi_jax.fitting.dataset import Dataset, HeldOut
 from lupi_jax.fitting.embedding import starting_vectors
 from lupi_jax.methods.base import Objective, Params, Priors, Start, Stays
 from lupi_jax.methods.neural import NEURAL, resolve
@@ -21,23 +21,18 @@ from lupi_jax.model.network import Ensemble
 from lupi_jax.settings.config import Config
 from lupi_jax.training import loop
 from lupi_jax.training.batches import Plan
-from lupi_jax.training.devices import Layout, sum_over_hosts
+from lupi_jax.training.devices import Layout, is_primary, sum_over_hosts
 from lupi_jax.training.step import Schedule
+from lupi_jax.training.tensorboard import write_point
 
 log = logging.getLogger(__name__)
-
-
-class HeldOut(NamedTuple):
-    """Logits of examples from members that did not train on them, and those examples' truth."""
-
-    logits: Float32[np.ndarray, "examples labels"]
-    truth: Int8[np.ndarray, "examples labels"]
 
 
 class NetworkRun:
     """One neural method with one seed on one dataset, ready to train."""
 
-    def __init__(self, dataset: Dataset, config: Config) -> None:
+    def __init__(self, dataset: Dataset, config: Config, tensorboard: Path | None = None) -> None:
+        self._tensorboard = tensorboard
         self.dataset, self.network = dataset, _network(dataset, config.method)
         self.method = NEURAL[self.network]
         self.config = config = resolve(config, self.network, len(dataset.split.train))
@@ -93,12 +88,19 @@ class NetworkRun:
             lambda examples, _: self._stays(examples),
             Schedule(self.steps, training.learning_rate, decay),
             self._score,
+            self._report,
         )
 
     def ensemble(self, members: list[Params]) -> Ensemble:
         """These members as a predictor."""
         settings = dataclasses.replace(self.config.model, embeddings="")
         return Ensemble(self.network, settings, members, self.priors)
+
+    def finish(self, members: list[Params]) -> tuple[Ensemble, HeldOut]:
+        """The predictor and its held-out logits. The encoded examples are let go."""
+        held_out = self.held_out(members)
+        del self._inputs
+        return self.ensemble(members), held_out
 
     def held_out(self, members: list[Params]) -> HeldOut:
         """Each held-out example's mean logits over the members that left it out."""
@@ -119,6 +121,10 @@ class NetworkRun:
     def _score(self, members: list[Params]) -> float | None:
         logits, truth = self.held_out(members)
         return macro_auc(truth, logits)
+
+    def _report(self, step: int, point: dict[str, float]) -> None:
+        if self._tensorboard and is_primary():
+            write_point(self._tensorboard, step, point)
 
     def _stays(self, examples: Int[np.ndarray, "..."], concepts: bool = True) -> Stays:
         present = None

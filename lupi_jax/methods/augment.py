@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Int8
+from jaxtyping import Array, Float, Int8
 
 from lupi_jax import losses
 from lupi_jax.data.features import Inputs
@@ -13,14 +13,14 @@ from lupi_jax.training.batches import LANE
 
 
 class Blend(NamedTuple):
-    """Each stay's partner in its lane, and the share of the blend that stays its own."""
+    """How much of each stay of its lane goes into each slot."""
 
-    partner: Int[Array, "batch"]
-    own: Float[Array, "batch"]
+    shares: Float[Array, "lanes lane lane"]
 
     def __call__(self, x: Array) -> Array:
-        own = self.own.reshape(-1, *[1] * (x.ndim - 1))
-        return own * x + (1 - own) * x[self.partner]
+        # As a product, because XLA does not vectorise a gather fused with its neighbours on a CPU.
+        by_lane = x.astype(jnp.float32).reshape(len(self.shares), LANE, -1)
+        return jnp.matmul(self.shares, by_lane, precision="highest").reshape(x.shape)
 
 
 class Augmented(NamedTuple):
@@ -40,17 +40,22 @@ class Augmented(NamedTuple):
 def augment(step: Step) -> Augmented:
     """Drops whole variables from each stay, and blends it with its neighbour in the lane."""
     inputs, seeds, valid = step.batch.data.inputs, step.batch.seeds, step.batch.valid
-    slots = jnp.arange(len(valid))
-    partner = slots - slots % LANE + (slots + 1) % LANE
-    partner = jnp.where(valid[partner] & step.model.mixup, partner, slots)
-    # By symmetry this is Beta(1, 1) mixup, with the larger share always called the stay's own.
-    blend = Blend(partner, 0.5 + 0.5 * noise.uniform(seeds, "mixup", 1)[:, 0])
 
+    def of_next(x: Array) -> Array:
+        return jnp.roll(x.reshape(-1, LANE), -1, 1).ravel()
+
+    blended = of_next(valid) & step.model.mixup
+    # By symmetry this is Beta(1, 1) mixup, with the larger share always called the stay's own.
+    own = jnp.where(blended, 0.5 + 0.5 * noise.uniform(seeds, "mixup", 1)[:, 0], 1)
+    own, same = own.reshape(-1, LANE, 1), jnp.eye(LANE)
+    blend = Blend(own * same + (1 - own) * jnp.roll(same, 1, 1))
+
+    batch, hours, _ = inputs.sequence.shape
     draws = noise.uniform(seeds, "variables", inputs.summaries.shape[-1])
     kept = (draws >= step.model.variable_dropout).astype(jnp.float32)[:, None]
     mixed = Inputs(
-        blend(inputs.sequence * jnp.tile(kept, 2)),
-        jnp.maximum(inputs.lengths, inputs.lengths[partner]),
+        blend(inputs.sequence.reshape(batch, 2 * hours, -1) * kept).reshape(batch, hours, -1),
+        jnp.maximum(inputs.lengths, blended * of_next(inputs.lengths)),
         blend(inputs.summaries * kept),
         blend(inputs.statics),
     )

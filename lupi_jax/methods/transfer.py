@@ -101,7 +101,7 @@ def _generalised_loss(params: Params, step: Step) -> Terms:
     has = stays.concepts.any(-1)
     taught = teachers.MLP_TEACHER.predict(params["teacher"], step.priors, stays, step.model)
     soft = mixed.blend(jax.nn.sigmoid(jax.lax.stop_gradient(taught) / _TEMPERATURE))
-    weights = (has & has[mixed.blend.partner])[:, None] * (step.priors.labels > 0)
+    weights = (has & (mixed.blend(~has) == 0))[:, None] * (step.priors.labels > 0)
     return _labels(step, mixed, logits) | {
         "teacher": has * teachers.MLP_TEACHER.loss(params["teacher"], step)["labels"],
         "imitation": step.loss.auxiliary * losses.label_loss(logits, soft, weights=weights),

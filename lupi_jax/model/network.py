@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float32
 
@@ -59,6 +60,9 @@ class Ensemble:
 
     def each(self, function: Callable, stays: Stays) -> Float32[np.ndarray, "members stays out"]:
         """One of the method's functions of stays, for every member."""
+        if isinstance(stays.inputs.lengths, jax.Array):  # Being exported.
+            members, priors = jax.tree.map(jnp.asarray, (self.members, self.priors))
+            return jnp.stack([function(p, priors, stays, self.settings) for p in members])
         members, priors = self._on_device
         compiled = _compiled(function, self.settings)
         calls = [functools.partial(compiled, params, priors) for params in members]
@@ -68,3 +72,18 @@ class Ensemble:
         """The mean logit of each label."""
         labels = np.count_nonzero(self.priors.labels)
         return self.each(self.method.predict, stays)[..., :labels].mean(0)
+
+    def representation(self, stays: Stays) -> Float32[np.ndarray, "stays members*width"]:
+        """What the members' heads read, side by side."""
+        assert self.method.represent is not None
+        each = self.each(self.method.represent, stays)
+        return each.__array_namespace__().hstack(list(each))
+
+    def retrieval(self, stays: Stays) -> Float32[np.ndarray, "stays concepts"]:
+        """How much more of a stay's matching each concept gets than it gets on average."""
+        assert self.method.concept_logits is not None
+        usual = np.asarray(self.priors.concepts)
+        usual = usual[usual > 0]
+        logits = self.each(self.method.concept_logits, stays)[..., : len(usual)]
+        weights = np.exp(logits - logits.max(-1, keepdims=True))
+        return (weights / weights.sum(-1, keepdims=True)).mean(0) - usual / usual.sum()

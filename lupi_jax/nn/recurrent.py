@@ -75,7 +75,8 @@ def _hoists(inputs: Float[Array, "time batch features"]) -> bool:
     On a CPU that pays only while one step's products are too small to run at full speed; past
     that, staying in the cache matters more.
     """
-    return jax.default_backend() != "cpu" or inputs.shape[1] <= 64
+    batch = inputs.shape[1]
+    return jax.default_backend() != "cpu" or not isinstance(batch, int) or batch <= 64
 
 
 def _dot(left: Array, right: Array, dtype: Any) -> Array:

@@ -39,6 +39,8 @@ METHODS = (
     "multitask_nuclear",
     "multitask_group_lasso",
 )
+COMPARED = ("lupi", "no_pi", "shuffled_pi", "logistic")
+"""What `compare` runs unless told."""
 
 
 @dataclass(frozen=True)

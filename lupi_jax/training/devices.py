@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from lupi_jax.errors import InputError
+from lupi_jax.files import cache_dir
 from lupi_jax.settings.option import AUTO
 
 BY_MEMBER = PartitionSpec("member")
@@ -91,3 +92,37 @@ def sum_over_hosts(values: np.ndarray) -> np.ndarray:
     from jax.experimental import multihost_utils
 
     return multihost_utils.process_allgather(values).sum(0)
+
+
+def is_primary() -> bool:
+    """Whether this is the host that writes the outputs."""
+    return jax.process_index() == 0
+
+
+def join_cluster(cluster: str, coordinator: str, hosts: int | None, host: int | None) -> None:
+    """Connects to the other hosts, as a cluster manager describes them or as given."""
+    # The train loop handles SIGTERM itself, by saving on every host.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        if cluster:
+            method = {"slurm": "slurm", "tpu": "gcetpu", "gke": "gketpu"}[cluster]
+            jax.distributed.initialize(coordinator or None, cluster_detection_method=method)
+        else:
+            jax.distributed.initialize(
+                coordinator,
+                hosts,
+                host,
+                coordinator_bind_address=coordinator,
+                cluster_detection_method="deactivate",
+            )
+    except (ValueError, KeyError, RuntimeError) as error:
+        raise InputError(f"Could not join the other hosts: {error}") from error
+
+
+def cache_compilations() -> None:
+    """Keeps compiled code between runs, in a private folder of bounded size."""
+    if not jax.config.jax_compilation_cache_dir:
+        with contextlib.suppress(OSError):
+            jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+            jax.config.update("jax_compilation_cache_max_size", 2**30)

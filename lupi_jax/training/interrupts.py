@@ -5,13 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
-
-class Interrupted(KeyboardInterrupt):
-    """The run was asked to stop, by the signal with this number."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__()
-        self.number = number
+from lupi_jax.errors import Interrupted
 
 
 @contextlib.contextmanager

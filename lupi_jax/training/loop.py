@@ -1,6 +1,7 @@
 """The one train loop. It knows losses and batches, and nothing of models or files' contents."""
 
 import logging
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Int, UInt32
 from tqdm import tqdm
 
-from lupi_jax.errors import InputError
+from lupi_jax.errors import InputError, Interrupted
 from lupi_jax.training import checkpoints, interrupts
 from lupi_jax.training.batches import Batch, Plan
 from lupi_jax.training.devices import BY_MEMBER_AND_SLOT, Layout, fetch, sum_over_hosts
@@ -40,6 +41,7 @@ class Job:
             for examples in this host's lanes, and for -1, which may return anything finite.
         schedule: The optimiser's numbers.
         score: Each member's weights -> a held-out score, higher being better, or None.
+        report: Is given the step and the curves' new point as each stage ends.
     """
 
     params: list[Any]
@@ -48,6 +50,7 @@ class Job:
     examples: Callable[[Int[np.ndarray, "..."], UInt32[np.ndarray, "..."]], Any]
     schedule: Schedule
     score: Callable[[list[Any]], float | None] = lambda _: None
+    report: Callable[[int, dict[str, float]], None] = lambda _step, _point: None
 
 
 class Trained(NamedTuple):
@@ -104,7 +107,7 @@ def train(
             if stop or due:
                 run.save()
             if stop:
-                raise interrupts.Interrupted(signals[0] if signals else 15)
+                raise Interrupted(signals[0] if signals else signal.SIGTERM)
     return [Trained(run.members(run.best, j), curves) for j, curves in enumerate(run.curves)]
 
 
@@ -186,6 +189,7 @@ class _Run:
                 for best, new in zip(*map(jax.tree.leaves, (self.best, params)), strict=True):
                     best[self._rows(j)] = new[self._rows(j)]
             curves.append(point | terms | ({} if score is None else {"validation": score}))
+            job.report(self.step, curves[-1])
         self.sums, self.stage_start = {}, self.step
 
     def checkpoint_due(self) -> bool:

@@ -1,0 +1,228 @@
+"""The `lupi-jax` program. Each command imports what it needs only when it runs."""
+
+import argparse
+import errno
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lupi_jax.arguments import parse
+from lupi_jax.errors import InputError, Interrupted
+from lupi_jax.settings.config import METHODS, Config, replace
+from lupi_jax.settings.files import configure
+
+log = logging.getLogger("lupi_jax")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command. The status is 2 for bad input, 1 for a failed read or write, else 0."""
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    before = signal.signal(signal.SIGTERM, _stop)
+    try:
+        args = parse(sys.argv[1:] if argv is None else argv)
+        _RUN[args.command](args)
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        advice = " Free some space and run again." if error.errno == errno.ENOSPC else ""
+        print(f"Error: {error}.{advice} What was saved before is intact.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print("\nStopped. Run the same command again to go on.", file=sys.stderr)
+        return 128 + (stop.number if isinstance(stop, Interrupted) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+        log.propagate = True
+    return 0
+
+
+def _stop(number: int, _frame: object) -> None:
+    raise Interrupted(number)
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _start_jax() -> None:
+    from lupi_jax.training.devices import cache_compilations
+
+    cache_compilations()
+
+
+def _start_training(args: argparse.Namespace) -> Config:
+    """The config, once any other hosts have been joined."""
+    config = configure(args.config, args.overrides)
+    if not (args.config or args.overrides):
+        raise InputError("Name a config, as in: --config mimic. For the options, see --help.")
+    if args.cluster not in (None, "slurm", "tpu", "gke"):
+        raise InputError(f"--cluster takes slurm, tpu or gke, not {args.cluster!r}.")
+    explicit = _given(args, "coordinator", "num_processes", "process_id")
+    if explicit and not args.cluster and len(explicit) < 3:
+        raise InputError("--coordinator, --num-processes and --process-id go together.")
+    _start_jax()
+    if args.cluster or explicit:
+        from lupi_jax.training import devices
+
+        devices.use_cpu_cores(config.training.devices)
+        devices.join_cluster(args.cluster, args.coordinator, args.num_processes, args.process_id)
+        if not devices.is_primary():
+            log.setLevel(logging.ERROR)
+    return config
+
+
+def _show(summary: str, config: Config | None = None, command: str = "") -> None:
+    if not log.isEnabledFor(logging.INFO):
+        return
+    print(f"\n{summary}")
+    if config and config.data.source == "mimic3" and not config.data.root:
+        program = "python run.py" if sys.argv[0].endswith("run.py") else "lupi-jax"
+        print(
+            "\nThis run used a SIMULATED database. For real data:\n"
+            f"  {program} {command} --config.data.root=/path/to/mimic-iii"
+        )
+
+
+def _cohort(args: argparse.Namespace) -> Path:
+    """The folder of --data. If --config names a database, it is prepared as the model needs it."""
+    config = configure(args.config, args.overrides)
+    for name in args.overrides:
+        if name != "data.source" and not name.startswith(("prepare.", "text.")):
+            raise InputError(f"{args.command} follows the trained model, so {name} cannot be set.")
+    _start_jax()
+    from lupi_jax.tables import find_table
+
+    if config.data.source == "cohort" or (args.data.is_dir() and find_table(args.data, "stays")):
+        return args.data
+    from lupi_jax.commands.inputs import cohort_folder
+    from lupi_jax.model.folder import load
+
+    changes = {"data.root": args.data, "data.window_hours": load(args.workdir).features.hours}
+    if args.command == "predict" and not config.prepare.meds_labels:
+        changes |= {"prepare.labels": "none", "prepare.label_table": ""}
+    return cohort_folder(replace(config, changes))
+
+
+def _train(args: argparse.Namespace) -> None:
+    config = _start_training(args)
+    from lupi_jax.commands.train import train
+    from lupi_jax.evaluation.metrics import format_metrics
+
+    _show(format_metrics(train(config, args.workdir)), config, f"--config {args.config or 'mimic'}")
+
+
+def _compare(args: argparse.Namespace) -> None:
+    config = _start_training(args)
+    from lupi_jax.commands.compare import compare
+    from lupi_jax.evaluation.findings import summary
+
+    options = _given(args, "methods", "fractions", "folds", "draws")
+    if args.methods == ["all"]:
+        options["methods"] = METHODS
+    if args.seeds is not None:
+        try:
+            seeds = [int(seed) for seed in args.seeds.split(",") if seed]
+        except ValueError:
+            raise InputError(f"--seeds takes a count or a list, not {args.seeds!r}.") from None
+        is_count = seeds and "," not in args.seeds and seeds[0] > 0
+        options["seeds"] = range(config.seed, config.seed + seeds[0]) if is_count else seeds
+    result = compare(config, args.workdir, **options)
+    _show(summary(result), config, f"compare --config {args.config or 'mimic'}")
+
+
+def _prepare(args: argparse.Namespace) -> None:
+    config = configure(args.config, args.overrides)
+    from lupi_jax.data.sources import prepare
+
+    prepare(config.data, config.prepare, args.out)
+    _show(f"The cohort is in {args.out}", config, f"prepare --config {args.config} --out DIR")
+
+
+def _predict(args: argparse.Namespace) -> None:
+    data = _cohort(args)
+    from lupi_jax.commands.predict import predict
+
+    if (
+        data != args.data
+        and args.out.exists()
+        and args.out.resolve().is_relative_to(args.data.resolve())
+    ):
+        raise InputError(f"--out {args.out} would overwrite a file of {args.data}. Choose another.")
+    predict(args.workdir, data, args.out, **_given(args, "explain", "trust"))
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    data = _cohort(args)
+    from lupi_jax.commands.evaluate import evaluate
+    from lupi_jax.evaluation.metrics import format_metrics
+
+    _show(format_metrics(evaluate(args.workdir, data, args.out, **_given(args, "trust"))))
+
+
+def _adapt(args: argparse.Namespace) -> None:
+    data = _cohort(args)
+    from lupi_jax.commands.adapt import adapt
+    from lupi_jax.evaluation.metrics import format_metrics
+
+    config = configure(args.config, args.overrides)
+    _show(format_metrics(adapt(args.workdir, data, args.out, config, **_given(args, "trust"))))
+
+
+def _embed(args: argparse.Namespace) -> None:
+    config = configure(args.config, args.overrides)
+    _start_jax()
+    from lupi_jax.commands.embed import embed
+    from lupi_jax.commands.inputs import cohort_folder
+
+    embed(config, cohort_folder(replace(config, {"data.root": args.data})), args.out)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from lupi_jax.model.export import export
+    from lupi_jax.model.folder import load
+
+    model = load(args.workdir)
+    kept = [
+        args.workdir / name
+        for name in (
+            "model",
+            "config",
+            "metrics",
+            "config.json",
+            "metrics.json",
+            "model.json",
+            "weights.npz",
+            "report.html",
+        )
+    ]
+    if args.out.is_dir() or any(args.out.resolve().is_relative_to(path.resolve()) for path in kept):
+        raise InputError(f"--out {args.out} is a folder or part of the run. Name a new file.")
+    _show(f"Wrote {args.out}, and the names of its inputs and outputs to {export(model, args.out)}")
+
+
+def _settings(_: argparse.Namespace) -> None:
+    from lupi_jax.settings.reference import reference
+
+    print(reference(), end="")
+
+
+_RUN = {
+    "train": _train,
+    "compare": _compare,
+    "prepare": _prepare,
+    "predict": _predict,
+    "evaluate": _evaluate,
+    "adapt": _adapt,
+    "embed": _embed,
+    "export": _export,
+    "settings": _settings,
+}
