@@ -77,7 +77,9 @@ class Eicu(Source):
         stays = self.database.read("patient", columns | dict.fromkeys(numbers, NUMBER))
         stays = stays.rename(columns=names).assign(
             start=0.0,
-            age=pd.to_numeric(stays.age.replace(r">\s*89", str(OLDEST), regex=True), "coerce"),
+            age=pd.to_numeric(
+                stays.age.astype("string").str.replace(r">\s*89", str(OLDEST), regex=True), "coerce"
+            ),
             icu_hours=stays.unitdischargeoffset / 60,
             hospital_hours=stays.hospitaldischargeoffset / 60,
             died=stays.hospitaldischargestatus.map({"Alive": 0.0, "Expired": 1.0}),

@@ -4,6 +4,7 @@ MEDS fixes only birth and death. The settings name the other codes by patterns, 
 the codes that the MIMIC-IV ETL writes.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,8 @@ from lupi_jax import limits
 from lupi_jax.data.sources import meds_stays
 from lupi_jax.data.sources.hourly import Events
 from lupi_jax.data.sources.icd import procedure_name
-from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT, TIME, Columns, Where
+from lupi_jax.data.sources.meds_stays import EVENT
+from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT, Columns, Where
 from lupi_jax.data.sources.source import Source
 from lupi_jax.data.sources.stays import HOUR, Lookup
 from lupi_jax.data.sources.tags import Tags, Texts
@@ -26,7 +28,6 @@ from lupi_jax.data.sources.variables import RESERVED, Catalogue, Item, Variable
 from lupi_jax.errors import InputError
 from lupi_jax.tables import canonical
 
-EVENT = {"subject_id": ID, "time": TIME, "code": TEXT}
 MIMIC4_ITEM = re.compile(r"(?:LAB|LAB//RESULT|ICU_CHART|SUBJECT_FLUID_OUTPUT)//(\d+)(?://.*)?")
 ICD_PROCEDURE = re.compile(r"PROCEDURE//ICD//(9|10)(?:CM|PCS)?//(.+)")
 SPLITS = {"train": "train", "tuning": "validation", "held_out": "test"}
@@ -56,6 +57,10 @@ class Meds(Source):
                 raise InputError(f"prepare.meds_labels: {path} holds no Parquet file.")
         return files
 
+    @functools.cached_property
+    def _distinct_codes(self) -> tuple[list[str], list[str]]:
+        return meds_stays.distinct_codes(self.database)
+
     def _pattern(self, name: str) -> re.Pattern[str]:
         """A `meds_` setting. An empty one matches nothing."""
         try:
@@ -65,16 +70,15 @@ class Meds(Source):
 
     def stays(self) -> pd.DataFrame:
         """A stay for each admission code, or for each row of the label files."""
-        self.database.require("data")
         names = "admission", "discharge", "hospital_discharge"
         patterns = {name: self._pattern(name) for name in names}
-        marks = meds_stays.landmarks(self.database, EVENT, patterns)
+        marks = meds_stays.landmarks(self.database, self._distinct_codes[0], patterns)
         if self.settings.meds_labels:
             stays = meds_stays.from_labels(self.database, self.data.window_hours)
         elif self.settings.meds_admission:
             stays = meds_stays.from_admissions(marks, self.settings.meds_admission)
         else:
-            stays = meds_stays.from_first_events(self.database, EVENT)
+            stays = meds_stays.from_first_events(self.database)
         stays = meds_stays.described(stays, marks)
         return stays if self.settings.split == "patient" else self._with_splits(stays)
 
@@ -102,7 +106,9 @@ class Meds(Source):
     ) -> Iterator[tuple[np.ndarray, pa.Table]]:
         """Chunks of the events with a matching code, from a stay's start to its admission's end."""
         subjects, start, end = Lookup(stays.patient_id), stays.start.values, stays.end.values
-        where = meds_stays.matching([pattern])
+        if not (codes := list(filter(pattern.search, self._distinct_codes[0]))):
+            return
+        where = Where.among("code", codes)
         for chunk in self.database.scan(
             "data", {**EVENT, **(extra or {})}, where, list(extra or {})
         ):
@@ -153,10 +159,7 @@ class Meds(Source):
 
     def _items(self, catalogue: Catalogue) -> dict[str, Item]:
         """What each numeric code measures. Codes read under their own names join `catalogue`."""
-        numeric: set[str] = set()
-        columns = {"code": TEXT, "time": TIME, "numeric_value": NUMBER}
-        for chunk in self.database.scan("data", columns, Where("numeric_value", pc.is_valid)):
-            numeric.update(chunk.drop_null()["code"].unique().to_pylist())
+        _, numeric = self._distinct_codes
         mimic4 = {
             item_id: item
             for (source, _), items in catalogue.items.items()
@@ -164,12 +167,12 @@ class Meds(Source):
             if source == "mimic4"
         }
         listed, items = catalogue.items.get(("meds", "data"), {}), {}
-        for code in sorted(numeric):
+        for code in numeric:
             if code in listed:
                 items[code] = listed[code]
             elif (found := MIMIC4_ITEM.fullmatch(code)) and found[1] in mimic4:
                 items[code] = mimic4[found[1]]
-        others = sorted(numeric - set(items))
+        others = [code for code in numeric if code not in items]
         if items or self.settings.meds_variables:
             wanted = self._pattern("variables").search
             others = [c for c in others if wanted(c) or canonical(c) in catalogue.variables]

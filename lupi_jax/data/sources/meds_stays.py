@@ -1,6 +1,5 @@
 """Finds the stays in a MEDS dataset, which has only subjects and timed events."""
 
-import functools
 import re
 from collections.abc import Mapping, Sequence
 
@@ -10,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lupi_jax.data.sources.database import Database
-from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT, TIME, Columns, Where
+from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT, TIME, Where
 from lupi_jax.data.sources.stays import DAY, HOUR, YEAR
 from lupi_jax.errors import InputError
 
+EVENT = {"subject_id": ID, "time": TIME, "code": TEXT}
 STANDARD = {
     "birth": re.compile("^MEDS_BIRTH"),
     "death": re.compile("^MEDS_DEATH"),
@@ -24,28 +24,35 @@ Landmarks = Mapping[str, pd.DataFrame]
 """Each kind of event that shapes a stay, as `patient_id`, `time` and `code`, in order of time."""
 
 
-def matching(patterns: Sequence[re.Pattern[str]]) -> Where:
-    """The rows whose code has a match of any of `patterns`."""
+def distinct_codes(database: Database) -> tuple[list[str], list[str]]:
+    """All codes, and those that ever have both a time and a number, each sorted.
 
-    @functools.cache
-    def matches(code: str) -> bool:
-        return any(pattern.search(code) for pattern in patterns)
+    The shards are asked, since metadata/codes.parquet is optional and need not be complete.
+    """
+    database.require("data")
+    seen = [pa.schema({"code": TEXT, "numeric": pa.bool_()}).empty_table()]
 
-    return Where("code", lambda codes: pa.array(map(matches, codes.to_pylist()), pa.bool_()))
+    def distinct(table: pa.Table) -> pa.Table:
+        return table.group_by(table.column_names, use_threads=False).aggregate([])
+
+    for chunk in database.scan("data", {"code": TEXT, "time": TIME, "numeric_value": NUMBER}):
+        numeric = pc.and_(chunk["time"].is_valid(), chunk["numeric_value"].is_valid())
+        seen.append(distinct(pa.table({"code": chunk["code"], "numeric": numeric})))
+        if len(seen) > 32:
+            seen = [distinct(pa.concat_tables(seen))]
+    codes = distinct(pa.concat_tables(seen)).drop_null().to_pandas()
+    return sorted(set(codes.code)), sorted(codes.code[codes.numeric])
 
 
 def landmarks(
-    database: Database, columns: Columns, patterns: Mapping[str, re.Pattern[str]]
+    database: Database, codes: Sequence[str], patterns: Mapping[str, re.Pattern[str]]
 ) -> Landmarks:
-    """The events of each of `patterns`, and births, deaths and sexes."""
-    patterns = {**STANDARD, **patterns}
-    events = database.read("data", columns, matching(list(patterns.values())))
+    """The events of each of `patterns`, and births, deaths and sexes, among all `codes`."""
+    kinds = {name: list(filter(p.search, codes)) for name, p in {**STANDARD, **patterns}.items()}
+    wanted = [code for own in kinds.values() for code in own]
+    events = database.read("data", EVENT, Where.among("code", wanted))
     events = events.rename(columns={"subject_id": "patient_id"}).sort_values(["time", "code"])
-    codes = events.code.unique()
-    return {
-        name: events[events.code.isin(list(filter(pattern.search, codes)))]
-        for name, pattern in patterns.items()
-    }
+    return {name: events[events.code.isin(own)] for name, own in kinds.items()}
 
 
 def from_admissions(marks: Landmarks, pattern: str) -> pd.DataFrame:
@@ -60,12 +67,12 @@ def from_admissions(marks: Landmarks, pattern: str) -> pd.DataFrame:
     return stays.assign(start=stays.time)
 
 
-def from_first_events(database: Database, columns: Columns) -> pd.DataFrame:
+def from_first_events(database: Database) -> pd.DataFrame:
     """As `from_admissions`, with one stay from each subject's first event after birth."""
     where = Where("code", lambda codes: pc.invert(pc.starts_with(codes, "MEDS_BIRTH")))
     firsts = [
         chunk.group_by("subject_id").aggregate([("time", "min")]).to_pandas()
-        for chunk in database.scan("data", columns, where)
+        for chunk in database.scan("data", EVENT, where)
     ]
     if not firsts:
         raise InputError(f"{database.root} has no events.")

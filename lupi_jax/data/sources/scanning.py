@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,6 +33,7 @@ BLOCK_BYTES = 2 << 20
 BLOCKS_AHEAD = 16
 CHUNK_BYTES = 4 << 20
 NULLS = ["", "NA", "NULL", "NaN", "\\N"]
+GZIP_ERROR = cast(type[Exception], igzip_lib.IsalError)
 LAST_LINE = "the end"
 CHOOSING_TYPES = {ID: ID, TEXT: pa.dictionary(pa.int32(), pa.binary())}
 
@@ -118,7 +119,7 @@ def _ahead(batches: Batches) -> Iterator[Iterator[tuple[pa.RecordBatch, int]]]:
 def _faults_named(path: Path) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, EOFError, igzip_lib.IsalError, csv.Error) as error:
+    except (pa.ArrowException, OSError, EOFError, GZIP_ERROR, csv.Error) as error:
         cause = re.split(r"invalid value|(?<=\d): (?!Expected)", str(error))[0][:200]
         raise InputError(f"{path} is damaged or unreadable: {cause}") from None
 
