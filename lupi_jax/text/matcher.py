@@ -127,7 +127,7 @@ class Matcher:
                 concepts[place] = -1
         places = places[concepts[places] >= 0]
         stays = concepts[found.first] < 0
-        added = concepts[places], places, places
+        added = Found(concepts[places], places, places)
         merged = [np.append(old[stays], new) for old, new in zip(found, added, strict=True)]
         order = merged[1].argsort()
         return Found(*(column[order] for column in merged))

@@ -10,8 +10,9 @@ import pytest
 from lupi_jax.data.vectors import read_vectors, write_vectors
 from lupi_jax.errors import InputError
 
-NAMES = ["heart failure", "heart_failure", "Heart failure", "50% _", "%20", "a\tb\n", "é\u00a0肺", "",
-         " ", "%", "17", "pneumonia [C01]", "pneumonia [C02]", "C01", "=1+1"]  # fmt: skip
+NAMES = ["heart failure", "heart_failure", "Heart failure", "50% _", "%20", "a\tb\n",
+         "é\u00a0肺", "", " ", "%", "17", "pneumonia [C01]", "pneumonia [C02]", "C01",
+         "=1+1"]  # fmt: skip
 SUFFIXES = [".txt", ".txt.gz", ".bin", ".bin.gz"]
 
 

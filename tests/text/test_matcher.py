@@ -69,12 +69,14 @@ def test_a_term_does_not_cross_a_break(text):
     assert spans(["heart failure"], text) == []
 
 
-@pytest.mark.parametrize(
-    "pair",
-    "allergies:allergy abscesses:abscess rashes:rash headaches:headache stenoses:stenosis "
-    "metastases:metastasis emboli:embolus varices:varix viruses:virus doses:dose causes:cause "
-    "diseases:disease vertebrae:vertebra diabetes:diabetes sepsis:sepsis reflexes:reflex".split(),
-)
+PLURALS = """
+    allergies:allergy abscesses:abscess rashes:rash headaches:headache stenoses:stenosis
+    metastases:metastasis emboli:embolus varices:varix viruses:virus doses:dose causes:cause
+    diseases:disease vertebrae:vertebra diabetes:diabetes sepsis:sepsis reflexes:reflex
+"""
+
+
+@pytest.mark.parametrize("pair", PLURALS.split())
 def test_singular(pair):
     plural, expected = pair.split(":")
     assert singular(plural) == singular(expected) == expected

@@ -26,8 +26,8 @@ ATOMS = [
     ("C04", "ENG", "P", "Negative", "N"),
     ("C05", "ENG", "P", "NA", "N"),
 ]
-TYPES = {"T047|B|Disease or Syndrome": ["C00", "C01", "C02", "C05"], "T033|A|Finding": ["C01", "C04"],
-         "T073|A|Manufactured Object": ["C03"]}  # fmt: skip
+TYPES = {"T047|B|Disease or Syndrome": ["C00", "C01", "C02", "C05"],
+         "T033|A|Finding": ["C01", "C04"], "T073|A|Manufactured Object": ["C03"]}  # fmt: skip
 TEXT = "lung infection; neumonía; lung fever; cold; chest trouble; hospital; negative; NA"
 EXPECTED = ["Pneumonia [C01]", "Cold [C02]", "Pneumonia [C01]", "NA [C05]"]
 
