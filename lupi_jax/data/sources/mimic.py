@@ -126,7 +126,7 @@ class Mimic(Source):
         ids = pa.array([int(item) for item in items])
         value, start = VALUE_COLUMNS[table], stays.start.to_numpy()
         columns = dict.fromkeys(["itemid", *owners], ID) | {"charttime": TIME, value: NUMBER}
-        for chunk in self._without_errors(table, columns, Where.among("itemid", ids)):
+        for chunk in self._without_errors(table, columns, Where.among("itemid", ids.tolist())):
             rows, stay = _by_first_id(chunk, lookups)
             yield Events(
                 stay,

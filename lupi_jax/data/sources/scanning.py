@@ -7,6 +7,7 @@ converts them. Only the column that chooses the rows is converted in full.
 import collections
 import contextlib
 import csv
+import functools
 import io
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -34,6 +36,7 @@ BLOCKS_AHEAD = 16
 CHUNK_BYTES = 4 << 20
 NULLS = ["", "NA", "NULL", "NaN", "\\N"]
 GZIP_ERROR = cast(type[Exception], igzip_lib.IsalError)
+LOOKUP_SPAN = 1 << 20
 LAST_LINE = "the end"
 CHOOSING_TYPES = {ID: ID, TEXT: pa.dictionary(pa.int32(), pa.binary())}
 
@@ -53,6 +56,9 @@ class Where:
     def among(cls, column: str, values: Sequence[int] | Sequence[str]) -> "Where":
         """The rows whose `column` holds one of `values`."""
         value_set = pa.array(values)
+        if value_set.type == ID and np.ptp(values) < LOOKUP_SPAN:  # Thrice as fast as hashing.
+            among = functools.partial(np.isin, test_elements=np.array(values), kind="table")
+            return cls(column, lambda ids: pa.array(among(ids.fill_null(-1))))
         return cls(column, lambda cells: pc.is_in(cells, value_set.cast(cells.type)))
 
 

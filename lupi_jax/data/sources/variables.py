@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from lupi_jax.errors import suggest
+from lupi_jax.errors import InputError, suggest
 from lupi_jax.settings.data import SOURCES
 from lupi_jax.tables import Table, read_table
 from lupi_jax.tables.cells import canonical, identifier, is_numeral, number
 
 PACKAGED = Path(__file__).with_name("variables.csv")
 RESERVED = ("stay_id", "hour", "time", "variable", "value")
+TEXT_COLUMNS = ("variable", "source", "table", "item", "unit", "convert", "combine")
+COLUMNS = (*TEXT_COLUMNS, "valid_min", "valid_max", "item_unit", "comment")
 RATIO = "pao2_fio2"
 
 Values = Float[np.ndarray, " values"]
@@ -65,8 +67,9 @@ class Catalogue:
     def extend(self, path: Path) -> None:
         """Adds a table's rows. A row replaces an earlier one for its item, and may move a range."""
         table = read_table(path, ["variable", "source", "table", "item"])
-        names = ["variable", "source", "table", "item", "unit", "convert", "combine"]
-        texts = {n: table.strings(n) if n in table else [""] * len(table) for n in names}
+        for name in sorted(set(table.columns) - set(map(table.find, COLUMNS))):
+            raise InputError(f"{path} has an unknown column {name}.{suggest(name, COLUMNS)}")
+        texts = {n: table.strings(n) if n in table else [""] * len(table) for n in TEXT_COLUMNS}
         texts["variable"] = table.strings("variable", canonical)
         texts["item"] = table.strings("item", identifier)
         if "convert" in table:
@@ -95,7 +98,7 @@ class Catalogue:
         if combine not in ("", "mean", "sum"):
             raise table.fail(row, "combine", "It must be mean, sum or empty.")
         old = self.variables.get(name, Variable(name, unit))
-        if unit not in ("", old.unit):
+        if unit.lower() not in ("", old.unit.lower()):
             cause = f"{name} is in {old.unit or 'no unit'}. Bring the item to that with `convert`."
             raise table.fail(row, "unit", cause)
         low, high = limits.get("low", old.low), limits.get("high", old.high)

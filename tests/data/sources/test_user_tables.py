@@ -68,6 +68,14 @@ doses,,,,mimic3,chartevents,5,,sum"""
     assert series.iloc[0, 2:].to_dict() == pytest.approx(expected)
 
 
+def test_a_misspelt_column_of_variables_is_not_ignored(run, mimic3):
+    root = mimic3(
+        mine="variable,source,table,item,conversion\nweight,mimic3,chartevents,9,lb_to_kg"
+    )
+    with pytest.raises(InputError, match=r"unknown column conversion\. Did you mean convert"):
+        run("mimic3", root, variables=str(root / "mine.csv"))
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
