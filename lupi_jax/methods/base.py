@@ -79,6 +79,7 @@ class Method:
         embedding_width: The setting that gives the width of its concept embedding, if it has one.
         upper_bound: Whether it reads concepts at test time, and so cannot be deployed.
         represent: What its linear head reads, if `adapt` can add labels to it.
+        represent_concepts: Where true concepts lie in that space, if the head reads them too.
         concept_logits: Each concept's score for a stay, if it retrieves concepts.
     """
 
@@ -90,6 +91,7 @@ class Method:
     embedding_width: str = ""
     upper_bound: bool = False
     represent: Callable[[Params, Priors, Stays, ModelSettings], Array] | None = None
+    represent_concepts: Callable[[Params, Priors, Stays, ModelSettings], Array] | None = None
     concept_logits: Callable[[Params, Priors, Stays, ModelSettings], Array] | None = None
 
 

@@ -93,6 +93,12 @@ def represent(params: Params, priors: Priors, stays: Stays, model: ModelSettings
     return retrieve(params, priors, backbone.encode(params["encoder"], stays.inputs, model))[1]
 
 
+def represent_concepts(params: Params, priors: Priors, stays: Stays, _: ModelSettings) -> Array:
+    """What the teacher term shows the head, from concepts alone."""
+    assert stays.concepts is not None
+    return read_concepts(params, priors, rescaled(priors, stays.concepts))
+
+
 def concept_logits(params: Params, priors: Priors, stays: Stays, model: ModelSettings) -> Array:
     """How well each concept matches each stay."""
     return retrieve(params, priors, backbone.encode(params["encoder"], stays.inputs, model))[0]
@@ -111,5 +117,6 @@ LUPI = Method(
     privileged=True,
     embedding_width="width",
     represent=represent,
+    represent_concepts=represent_concepts,
     concept_logits=concept_logits,
 )

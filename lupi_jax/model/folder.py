@@ -1,6 +1,7 @@
 """The model folder: model.json for names and settings, weights.npz for arrays, and no pickle."""
 
 import dataclasses
+import hashlib
 import os
 import zipfile
 from pathlib import Path
@@ -58,7 +59,7 @@ def save(model: Model, folder: Path) -> None:
 
 def load(workdir: str | os.PathLike[str]) -> Model:
     """Opens the model of a workdir, or a model folder that was copied elsewhere."""
-    folder = Path(workdir) if (Path(workdir) / "model.json").exists() else Path(workdir) / "model"
+    folder = _folder(workdir)
     if not (folder / "model.json").is_file():
         raise InputError(
             f"{workdir} holds no trained model: {folder / 'model.json'} is missing. Name the "
@@ -91,6 +92,16 @@ def load(workdir: str | os.PathLike[str]) -> Model:
             f"The model in {folder} is damaged ({type(error).__name__}: {error}). Copy it again, "
             "or delete that folder and repeat the command that made it."
         ) from error
+
+
+def digest(workdir: str | os.PathLike[str]) -> str:
+    """Tells one saved model from another."""
+    files = sorted(_folder(workdir).glob("*.*"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _folder(workdir: str | os.PathLike[str]) -> Path:
+    return Path(workdir) if (Path(workdir) / "model.json").exists() else Path(workdir) / "model"
 
 
 def _with_arrays(node: Any, arrays: Any) -> Any:

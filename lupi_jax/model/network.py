@@ -73,10 +73,13 @@ class Ensemble:
         labels = np.count_nonzero(self.priors.labels)
         return self.each(self.method.predict, stays)[..., :labels].mean(0)
 
-    def representation(self, stays: Stays) -> Float32[np.ndarray, "stays members*width"]:
+    def representation(
+        self, stays: Stays, of_concepts: bool = False
+    ) -> Float32[np.ndarray, "stays members*width"]:
         """What the members' heads read, side by side."""
-        assert self.method.represent is not None
-        each = self.each(self.method.represent, stays)
+        represent = self.method.represent_concepts if of_concepts else self.method.represent
+        assert represent is not None
+        each = self.each(represent, stays)
         return each.__array_namespace__().hstack(list(each))
 
     def retrieval(self, stays: Stays) -> Float32[np.ndarray, "stays concepts"]:

@@ -1,0 +1,78 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+
+from lupi_jax.nn import recurrent
+
+UNITS = 5
+
+
+def plain(cell, weights, inputs, lengths):
+    """The textbook cell, which stops at each sequence's length. Returns the last state."""
+    sigmoid = jax.nn.sigmoid
+    h = c = jnp.zeros((len(inputs), UNITS))
+    for t in range(inputs.shape[1]):
+        x, u = inputs[:, t] @ weights.input, h @ weights.hidden
+        if cell == "gru":
+            (xr, xz, xn), (ur, uz, un) = jnp.split(x, 3, 1), jnp.split(u, 3, 1)
+            br, bz, bn, bu = jnp.split(weights.bias, 4)
+            r, z = sigmoid(xr + ur + br), sigmoid(xz + uz + bz)
+            new = (1 - z) * jnp.tanh(xn + bn + r * (un + bu)) + z * h
+        else:
+            i, f, g, o = jnp.split(x + u + weights.bias, 4, 1)
+            c = sigmoid(f) * c + sigmoid(i) * jnp.tanh(g)
+            new = sigmoid(o) * jnp.tanh(c)
+        h = jnp.where(t < lengths[:, None], new, h)
+    return h
+
+
+def tuned(cell, weights, inputs, lengths):
+    return recurrent.last_state(recurrent.encode(cell, weights, inputs, lengths), lengths)
+
+
+def problem(cell, batch):
+    rng, columns = np.random.default_rng(batch), UNITS * (3 if cell == "gru" else 4)
+    shapes = [(3, columns), (UNITS, columns), (4 * UNITS,)]
+    weights = recurrent.CellWeights(*(rng.normal(0, 0.5, s).astype("f") for s in shapes))
+    return weights, rng.normal(size=(batch, 4, 3)).astype("f"), np.arange(batch) % 5
+
+
+def gradients(encoder, cell):
+    return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(encoder(cell, *a)).sum(), (0, 1)))
+
+
+def assert_close(found, expected, tolerance=2e-5):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(np.asarray(a, "f"), b, atol=tolerance * np.abs(b).max())
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+@pytest.mark.parametrize("batch", [8, 72], ids=["hoisted", "in the scan"])
+def test_gradients_match_autodiff_of_a_plain_cell_whatever_the_padding_holds(cell, batch):
+    weights, inputs, lengths = problem(cell, batch)
+    spoiled = np.where(np.arange(4)[:, None] < lengths[:, None, None], inputs, np.nan)
+    expected = gradients(plain, cell)(weights, inputs, lengths)
+    assert_close(gradients(tuned, cell)(weights, spoiled, lengths), expected)
+    halved = gradients(tuned, cell)(weights, inputs.astype(jnp.bfloat16), lengths)
+    assert_close(halved, expected, 0.05)
+
+
+def test_replicated_weights_get_their_whole_gradient_under_shard_map():
+    mesh = jax.make_mesh((4,), ("data",), axis_types=(AxisType.Auto,))
+
+    def sharded(cell, *args):
+        specs = {"in_specs": (P(), P("data"), P("data")), "out_specs": P("data")}
+        return jax.shard_map(lambda *a: tuned(cell, *a), mesh=mesh, **specs)(*args)
+
+    args = problem("gru", 8)
+    assert_close(gradients(sharded, "gru")(*args), gradients(plain, "gru")(*args))
+
+
+def test_pooling_reads_real_steps_only():
+    states = np.random.default_rng(0).uniform(-1, 1, (4, 3, 2)).astype("f")
+    pooled = recurrent.pool_states(states, np.array([0, 2, 4]))
+    expected = [np.r_[states[:n, i].mean(0), states[:n, i].max(0)] for i, n in [(1, 2), (2, 4)]]
+    np.testing.assert_allclose(pooled, [np.zeros(4), *expected], atol=1e-6)
