@@ -13,7 +13,8 @@ from lupi_jax.evaluation.scored import Scored
 LEVEL = 0.95
 # Resampling a handful of cases cannot show how much they might have differed.
 FEWEST_PATIENTS = 10
-_BATCH, _BATCH_VALUES, _THREADS = 64, 8_000_000, 4
+# Draws are scored in batches small enough for the running sums to stay in the CPU's caches.
+_BATCH, _BATCH_VALUES, _THREADS = (8, 24), 4_000_000, 4
 
 
 def draw_patients(patients: int, draws: int, seed: int) -> UInt8[np.ndarray, "draws patients"]:
@@ -33,7 +34,7 @@ def resample(
     """The scores of the test stays as they are (draw 0), and then under each row of `counts`."""
     scorer = Scorer(folds, masks)
     positives = sum(np.count_nonzero(run.truth == 1) for run in folds)
-    batch = int(np.clip(_BATCH_VALUES // (positives + 1), 1, _BATCH))
+    batch = int(np.clip(_BATCH_VALUES // (positives + 1), *_BATCH))
     starts = range(0, len(counts), batch)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as pool:
         drawn = pool.map(lambda i: scorer(counts[i : i + batch].T.astype("f4", order="C")), starts)

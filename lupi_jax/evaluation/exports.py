@@ -88,12 +88,13 @@ def _latex_figures(text: str) -> str:
 
 
 def _latex_row(row: list[Cell]) -> str:
-    cells = [_latex_text(row[0].text)]
+    cells = [r"\raggedright " + _latex_text(row[0].text).replace(r"\_", r"\_\allowbreak{}")]
     for cell in row[1:]:
         text = _latex_figures(cell.text)
         text = rf"\textbf{{{text}}}" if cell.strong else text
         if cell.interval:
-            text = rf"\shortstack[r]{{{text}\\\scriptsize {_latex_figures(cell.interval)}}}"
+            lines = rf"{text}\\[-2pt]\scriptsize {_latex_figures(cell.interval)}"
+            text = r"\begin{tabular}[t]{@{}r@{}}" + lines + r"\end{tabular}"
         cells.append(text)
     return " & ".join(cells) + r" \\"
 
@@ -103,18 +104,24 @@ def _latex(sheet: Sheet, simulated: bool, *, long: bool = False) -> str:
     teacher = any(marked("", upper_bound=True) in text for text in texts)
     caption = " ".join([*[SIMULATED] * simulated, sheet.caption, *[UPPER_BOUND] * teacher])
     caption = rf"\caption{{{_latex_text(caption)}}}"
-    columns = "{l" + "r" * (len(sheet.header) - 1) + "}"
+    columns = r"{@{}p{0.2\linewidth}" + "r" * (len(sheet.header) - 1) + "@{}}"
+    compact = r"\footnotesize\setlength{\tabcolsep}{3pt}"
     header = [r"\toprule", " & ".join(map(_latex_text, sheet.header)) + r" \\", r"\midrule"]
     body = [*map(_latex_row, sheet.rows), r"\bottomrule"]
     if long:
-        start = [r"% Needs \usepackage{booktabs,longtable}.", r"\begin{longtable}" + columns]
+        start = [r"\begingroup" + compact, r"\begin{longtable}" + columns]
         header = [caption + r" \\", *header, r"\endfirsthead", *header, r"\endhead"]
-        end = [r"\end{longtable}"]
+        end = [r"\end{longtable}", r"\endgroup"]
     else:
-        start = [r"% Needs \usepackage{booktabs}.", r"\begin{table}", r"\centering\small", caption]
-        start.append(r"\begin{tabular}" + columns)
+        start = [
+            r"\begin{table}\centering" + compact,
+            caption,
+            r"\smallskip\begin{tabular}" + columns,
+        ]
         end = [r"\end{tabular}", r"\end{table}"]
-    return "\n".join([*start, *header, *body, *end, ""])
+    return "\n".join(
+        [r"% Needs \usepackage{booktabs,longtable}.", *start, *header, *body, *end, ""]
+    )
 
 
 def write_tables(comparison: dict[str, Any], folder: Path) -> None:

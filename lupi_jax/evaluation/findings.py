@@ -85,10 +85,11 @@ def _by_label(comparison: dict[str, Any]) -> list[str]:
     verdicts = {name: verdict(x["gain_interval"]) for name, x in labels.items()}
     ahead = [name for name in labels if verdicts[name] == "ahead"]
     best = sorted(ahead, key=lambda name: -labels[name]["gain"])[:3]
+    reference, baseline = (names(comparison)[comparison[x]] for x in ("reference", "baseline"))
     listed = ", ".join(f"{name!r} ({labels[name]['gain']:+.3f})" for name in best)
     return [
-        f"Of {len(labels):,} labels with enough cases, {comparison['reference']} is ahead of "
-        f"{comparison['baseline']} on {len(ahead):,} and behind on "
+        f"Of {len(labels):,} labels with enough cases, {reference} is ahead of "
+        f"{baseline} on {len(ahead):,} and behind on "
         f"{list(verdicts.values()).count('behind'):,}; chance alone would give about "
         f"{len(labels) * (1 - comparison['bootstrap']['level']) / 2:.0f} each way."
         + (listed and f" Largest gains: {listed}.")

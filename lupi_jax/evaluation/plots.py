@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -79,7 +80,8 @@ def _panels(
     gap: float = 0.7,
 ) -> tuple[Figure, list[Axes]]:
     """A figure of `count` panels, each `height` tall, in rows of up to four."""
-    columns, rows = min(count, 4), -(-count // 4)
+    rows = math.ceil(count / 4)
+    columns = math.ceil(count / rows)
     across = (width - left - right - gap * (columns - 1)) / columns
     total = top + rows * height + (rows - 1) * 1.05 + 0.55
     figure, panels = Figure(figsize=(width, total)), []
@@ -134,7 +136,7 @@ def save_summary(comparison: dict[str, Any], path: Path, title: str | None = Non
     level = comparison["bootstrap"]["level"]
     with styled(), atomic(path) as scratch:
         figure = methods_figure(comparison, top=1.1 + 0.22 * comparison["simulated"])
-        place = {"transform": figure.dpi_scale_trans, "va": "top"}
+        place: dict[str, Any] = {"transform": figure.dpi_scale_trans, "va": "top"}
         height = figure.get_figheight()
         figure.text(0.2, height - 0.15, title or "Macro AUC by method", fontsize=13, **place)
         note = f"{scope(comparison)} Bars: {level:.0%} intervals."

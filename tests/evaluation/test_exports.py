@@ -40,10 +40,10 @@ def test_names_stay_text(comparison, tmp_path):
     labels = [row["label"] for row in read(tmp_path / "per_label.csv")]
     assert not any(label.startswith("=") for label in labels)
     assert all(any(name in label for label in labels) for name in HOSTILE)
-    latex = (tmp_path / "per_label.tex").read_text()
+    latex = (tmp_path / "per_label.tex").read_text().replace(r"\allowbreak{}", "")
     assert r"\$\textbackslash{}frac\{a\$ \& 50\% \#\_\textasciicircum{}" in latex
     results = (tmp_path / "results_all.tex").read_text()
-    assert r"oracle\_teacher (upper bound)" in results
+    assert "teacher (upper bound)" in results
     assert "Simulated" in results
 
 
