@@ -5,6 +5,7 @@ The window's limit is the range of `data.window_hours`, in `lupi_jax.settings.da
 
 from lupi_jax.errors import InputError
 
+MAX_STAYS = 5_000_000
 MAX_COLUMNS = 20_000
 MAX_VARIABLES = 2_000
 MAX_STATICS = 2_000

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float32, Int, Int8
 
+from lupi_jax import limits
 from lupi_jax.data.folder.labels import read_labels
 from lupi_jax.data.folder.series import SeriesReader
 from lupi_jax.data.folder.source import Source
@@ -176,7 +177,12 @@ def read_privileged(source: Tables) -> Cohort:
 
 
 def _stays_table(tables: Source) -> Table:
-    return Table.join(list(tables.batches("stays", ["stay_id"])))
+    batches, stays = [], 0
+    for batch in tables.batches("stays", ["stay_id"]):
+        batches.append(batch)
+        stays += len(batch)
+        limits.check(stays, limits.MAX_STAYS, f"stays in {batch.path}", "Use a part at a time.")
+    return Table.join(batches)
 
 
 def _privileged(stays: Stays) -> dict[str, Any]:

@@ -30,7 +30,7 @@ _OUTCOME = _words(
     "(icu|hosp|hospital|unit)?los|length_?of_?stay|(unit|hospital|icu)?discharge[a-z]*|disposition|"
     "death|died|dead|deceased|expired?|mortality|surviv(al|ed|or)|outcome"
 )
-_EARLIER = _words("pre|prior|previous|past|before|since|history|family|predicted|risk|score|prob")
+_EARLIER = _words("pre|prior|previous|past|before|since|history|family|predicted|risk|prob")
 _DIED = frozenset({"expired", "dead", "died", "deceased", "death", "dead/expired"})
 
 # Fewer distinct values than this never count as ids.
@@ -41,13 +41,17 @@ def check_statics(cohort: Cohort, rows: Int[np.ndarray, " rows"]) -> None:
     """Raises an InputError that names each static column that would make scores too good.
 
     Args:
-        cohort: The cohort, with its labels. A variable named like an id is refused too.
+        cohort: The cohort, with its labels. Variables that are ids or copies of a label count too.
         rows: The training stays. No others are looked at.
     """
     # One stay per patient, because a patient's stays share values and labels without any leak.
     rows = np.array(list({cohort.patients[r]: r for r in by_stay_id(cohort, rows)}.values()), int)
-    separation = Separation(cohort.truth[rows], len(cohort.statics))
+    flags = _constant_flags(cohort, rows)
+    separation = Separation(cohort.truth[rows], len(cohort.statics) + len(flags))
     faults = {name: "is named like an id" for name in cohort.variables if _RECORD_ID.match(name)}
+    for name, values in flags.items():
+        if (label := separation.label_given_away(values)) is not None:
+            faults[name] = f"gives away the label {cohort.labels[label]}"
     for name, column in cohort.statics.items():
         values = column[rows]
         filled = values[values != ""] if values.dtype == object else values[~np.isnan(values)]
@@ -69,6 +73,21 @@ def check_statics(cohort: Cohort, rows: Int[np.ndarray, " rows"]) -> None:
             f"These columns of {cohort.name} could make the scores too good:{found}\n"
             f"Remove them, or add them to the ignored ones: --config.data.ignore={','.join(faults)}"
         )
+
+
+def _constant_flags(
+    cohort: Cohort, rows: Int[np.ndarray, " rows"]
+) -> dict[str, Float[np.ndarray, " rows"]]:
+    """Variables that are always 0 in some stays and always 1 in the rest, as a label would be."""
+    sample = cohort.hourly[rows[:100]]
+    binary = ((sample == 0) | (sample == 1) | np.isnan(sample)).all(axis=(0, 1))
+    flags = {}
+    for variable in np.flatnonzero(binary & (sample == 0).any(axis=(0, 1))):
+        values = cohort.hourly[rows, :, variable]
+        low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        if np.array_equal(low, high, equal_nan=True):
+            flags[cohort.variables[variable]] = high
+    return flags
 
 
 def _is_date(name: str, filled: np.ndarray) -> bool:
@@ -93,7 +112,8 @@ def _is_id(name: str, filled: np.ndarray) -> bool:
         return False
     if _ANY_ID.search(name) and unique > 0.8:
         return True
-    return unique > 0.9 and (filled.dtype == object or _is_serial(distinct, len(filled)))
+    mostly_unique = unique > (0.5 if len(distinct) >= 100 else 0.9)
+    return mostly_unique and (filled.dtype == object or _is_serial(distinct, len(filled)))
 
 
 def _is_serial(distinct: Float[np.ndarray, " distinct"], count: int) -> bool:

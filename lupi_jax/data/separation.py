@@ -48,7 +48,7 @@ class Separation:
         """Takes the truth, and the number of columns that will be tried."""
         self._labels = np.arange(truth.shape[1])
         self._positive, self._unknown = np.nonzero(truth == 1), np.nonzero(truth < 0)
-        tried = np.sum(np.bincount(self._positive[1]) >= MIN_CASES_OF_FLAG) * columns
+        tried = int(np.sum(np.bincount(self._positive[1]) >= MIN_CASES_OF_FLAG)) * columns
         self._log_level = np.log(FALSE_ALARM / max(tried, 1))
 
     def label_given_away(self, values: np.ndarray) -> int | None:
@@ -101,9 +101,9 @@ class Separation:
             rules = Rules(self._labels, *everyone, *count(self._labels, filled, levels))
             yield rules, strong(rules, MIN_CASES_OF_FLAG), np.log(2)
             at, cut = label[code < filled], code[code < filled]
-            judged = [total[at] for total in count(self._labels, 0, filled)]
+            stays, positives = count(self._labels, 0, filled)
             for picked in count(at, cut, filled), count(at, 0, cut + 1):
-                rules = Rules(at, *judged, *picked)
+                rules = Rules(at, stays[at], positives[at], *picked)
                 yield rules, strong(rules, cases), np.log(2 * levels)
 
         if is_text or levels <= MAX_CODES:

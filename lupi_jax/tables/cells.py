@@ -36,6 +36,7 @@ class Dialect:
 
     separator: str = ""  # Empty unless the file is a CSV file.
     decimal: str = ""
+    padded: bool = False  # Whether numbers come with spaces, or with words such as NA.
     day_first: bool | None = None
 
     def use_decimal(self, mark: str) -> None:
@@ -63,7 +64,7 @@ def folded(text: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def canonical(name: str) -> str:
     """The form in which columns and variables are named: "Heart Rate " becomes "heart_rate"."""
-    return "_".join(folded(tidy(name).replace("_", " ")).split())
+    return "_".join(folded(tidy(name).replace("_", " ")).rstrip(".").split())
 
 
 def squashed(name: str) -> str:
@@ -82,7 +83,7 @@ def identifier(text: str) -> str:
 
 def category(text: str) -> str:
     """A category's canonical form, or "" for a missing value."""
-    text = folded(text)
+    text = folded(text).rstrip(". ")
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     return "" if text in MISSING else text

@@ -51,8 +51,11 @@ def find_header(path: Path, required: Sequence[str]) -> Header:
     """The first line that names all `required` columns, or else the one that names the most."""
     with _open(path) as stream:
         head = stream.read(HEAD_BYTES)
-    if not head.removeprefix(codecs.BOM_UTF8).strip():
-        raise InputError(f"{path} is empty.")
+    try:
+        if not codecs.getincrementaldecoder("utf-8-sig")().decode(head).strip():
+            raise InputError(f"{path} is empty.")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} {NOT_UTF8}") from None
     lines = head.splitlines(keepends=True)[: 2 * TITLE_LINES]
     wanted = set(map(squashed, required))
 
@@ -65,8 +68,6 @@ def find_header(path: Path, required: Sequence[str]) -> Header:
         if score(candidates[-1])[0] == len(wanted) and any(candidates[-1].names):
             break
     best = max(candidates, key=lambda header: (score(header)[0], any(header.names)))
-    if "\ufffd" in "".join(best.names) or (b"\0" in head and not score(best)[0]):
-        raise InputError(f"{path} {NOT_UTF8}")
     if wanted and not score(best)[0]:
         hint = suggest(required[0], (canonical(name) for name in best.names if len(name) < 40))
         raise InputError(f"{path} has no header row with the column {required[0]}.{hint}")

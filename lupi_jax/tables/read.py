@@ -22,7 +22,7 @@ BATCH_CELLS = 2**22
 
 # What pandas calls a column that has no name.
 _UNNAMED = re.compile(r"|unnamed:_[0-9]+|index_level_[0-9]+")
-_OTHER_TEXT = (pa.string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.null())
+_OTHER_TEXT = (pa.string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 Block = tuple[list[pa.Array], np.ndarray]
 
@@ -47,7 +47,11 @@ def read_batches(path: Path, required: Sequence[str]) -> Iterator[Table]:
     with _reading(path):
         if path.suffix.lower() == ".parquet":
             with pq.ParquetFile(
-                path, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
+                path,
+                binary_type=pa.large_binary(),
+                pre_buffer=False,
+                buffer_size=2**16,
+                page_checksum_verification=True,
             ) as file:
                 names = file.schema_arrow.names
                 batches = file.iter_batches(_batch_rows(names))
@@ -68,7 +72,10 @@ def frame_batches(frame: Any, name: str, required: Sequence[str]) -> Iterator[Ta
             names = [str(header) for header in frame.columns]
             arrays = [_from_pandas(column) for _, column in frame.items()]
         elif isinstance(frame, Mapping) or hasattr(frame, "__arrow_c_stream__"):
-            table = pa.table(frame)
+            try:
+                table = pa.table(frame)
+            except TypeError as error:
+                raise InputError(f"{name} needs a list of one type per column: {error}") from None
             names, arrays = table.column_names, table.columns
         else:
             raise InputError(f"{name} is a {type(frame).__name__}, not a data frame.")
@@ -127,7 +134,7 @@ def _plain(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         return _plain(array.dictionary).take(array.indices)
     if array.type == pa.float16():
         return array.cast(pa.float32())
-    return array.cast(TEXT) if array.type in _OTHER_TEXT else array
+    return array.cast(TEXT) if array.type in (*_OTHER_TEXT, pa.null()) else array
 
 
 def _tables(

@@ -1,5 +1,6 @@
 """Rows of a user's table, whose columns are read on demand as text, numbers or times."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
@@ -102,12 +103,11 @@ class Table:
 
     def _stored_text(self, name: str) -> pa.Array:
         array = self.array(name)
-        try:
-            return array.cast(TEXT)
-        except pa.ArrowException:
-            raise InputError(
-                f"{self.path}, column {name}: {array.type} is neither text nor numbers."
-            ) from None
+        # A duration would cast to a count of whichever unit it is stored in.
+        if not pa.types.is_duration(array.type):
+            with contextlib.suppress(pa.ArrowException):
+                return array.cast(TEXT)
+        raise InputError(f"{self.path}, column {name}: {array.type} is neither text nor numbers.")
 
     def codes(
         self, name: str, parse: Callable[[str], T], *, prose: bool = False
@@ -149,7 +149,10 @@ class Table:
         return to_arrow(values).take(to_arrow(codes))
 
     def numbers(self, name: str) -> Float[np.ndarray, " rows"]:
-        """A column as float64, with NaN for an empty cell. Infinities are refused."""
+        """A column as float64, with NaN for an empty cell. Infinities are refused.
+
+        The result may be a read-only view of the table.
+        """
         array = self.array(name)
         if array.type == pa.float64():
             values = to_numpy(array, np.float64, np.nan)
@@ -163,17 +166,14 @@ class Table:
         return values
 
     def _parse_numbers(self, name: str) -> Float[np.ndarray, " rows"]:
-        text, dialect = self._stored_text(name), self.dialect
-        try:
-            values = to_numpy(text.cast(pa.float64()), np.float64, np.nan)
-            if dialect.decimal != "." and pc.any(pc.match_substring(text, ".")).as_py():
-                dialect.use_decimal(".")
-            return values
-        except ValueError:
-            # Cells such as 12,5 go first, since they settle what 1,234 means.
-            self.codes(name, lambda x: cells.could_be_thousands(x) or cells.number(x, dialect))
-            parsed, codes = self.codes(name, lambda x: cells.number(x, dialect))
-            return np.array(parsed, np.float64)[codes]
+        dialect = self.dialect
+        with contextlib.suppress(ValueError):
+            return _cast_numbers(self._stored_text(name), dialect)
+        dialect.padded = True
+        # Cells such as 12,5 go first, since they settle what 1,234 means.
+        self.codes(name, lambda x: cells.could_be_thousands(x) or cells.number(x, dialect))
+        parsed, codes = self.codes(name, lambda x: cells.number(x, dialect))
+        return np.array(parsed, np.float64)[codes]
 
     def times(self, name: str) -> tuple[Int[np.ndarray, " rows"], bool]:
         """A column as microseconds since 1970 (NO_TIME if empty), and whether it has time zones."""
@@ -209,6 +209,21 @@ def blank(array: pa.Array) -> Bool[np.ndarray, " rows"]:
     if array.type == TEXT:
         return to_numpy(pc.binary_length(pc.utf8_trim_whitespace(array)), np.int64) == 0
     return to_mask(array.is_null(nan_is_null=True))
+
+
+def _cast_numbers(text: pa.Array, dialect: cells.Dialect) -> Float[np.ndarray, " rows"]:
+    """The quick way to what `cells.number` gives, for the usual forms. Others raise ValueError."""
+    if dialect.padded:
+        text = pc.utf8_trim_whitespace(text)
+        absent = pc.is_in(pc.ascii_lower(text), to_arrow(sorted(cells.NO_NUMBER)))
+        text = pc.if_else(absent, pa.nulls(len(text), TEXT), text)
+    has_point = dialect.decimal != "." and pc.any(pc.match_substring(text, ".")).as_py()
+    if dialect.decimal == ",":
+        text = pc.replace_substring(text, ",", ".")
+    values = to_numpy(text.cast(pa.float64()), np.float64, np.nan)
+    if has_point:
+        dialect.use_decimal(".")
+    return values
 
 
 def _holds_rows(text: str, separator: str) -> bool:

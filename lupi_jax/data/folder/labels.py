@@ -1,24 +1,22 @@
 """The labels table, long or wide, as a matrix of 1, 0 and -1 for unknown."""
 
 import itertools
-import logging
 from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Int, Int8
 
 from lupi_jax import limits
-from lupi_jax.data.folder.pairs import Pairs, warn_of_unread
+from lupi_jax.data.folder.pairs import Pairs, warn_of_lookalikes, warn_of_unread
 from lupi_jax.data.folder.stays import RESERVED, Stays
 from lupi_jax.errors import InputError
 from lupi_jax.tables import Table, cells
 
 UNKNOWN = -1
 _UNSET = -2
+_NOT_WIDE = " If the column names labels, call it label; if it is no label, remove it."
 
 Batches = Iterable[tuple[Table, Int[np.ndarray, " rows"]]]
-
-log = logging.getLogger(__name__)
 
 
 def read_labels(stays: Stays) -> tuple[tuple[str, ...], Int8[np.ndarray, "stays labels"]]:
@@ -27,12 +25,9 @@ def read_labels(stays: Stays) -> tuple[tuple[str, ...], Int8[np.ndarray, "stays 
     table, _ = first = next(rest)
     read = _read_long if "label" in table else _read_wide
     names, truth = read(stays, table, itertools.chain([first], rest))
-    if not names:
+    if np.max(truth, initial=UNKNOWN) == UNKNOWN:
         raise InputError(f"{table.path} has no labels.")
-    alike: dict[str, str] = {}
-    for name in names:
-        if (other := alike.setdefault(cells.folded(name).rstrip("."), name)) != name:
-            log.warning("%s: %r and %r count as two labels.", table.path, other, name)
+    warn_of_lookalikes(table, names)
     return names, truth
 
 
@@ -82,7 +77,7 @@ def _read_wide(stays: Stays, first: Table, batches: Batches) -> tuple[tuple[str,
     truth = _matrix(stays, len(columns), first)
     for table, places in batches:
         for number, (_, key) in enumerate(columns):
-            values = _values(table, key, " If this column names the labels, call it label.")
+            values = _values(table, key, _NOT_WIDE)
             earlier = truth[places, number]
             truth[places, number] = values
             clash = (truth[places, number] != values) | (earlier != _UNSET) & (earlier != values)

@@ -9,6 +9,7 @@ from jaxtyping import Int
 from lupi_jax import limits
 from lupi_jax.data.folder.stays import RESERVED, Stays
 from lupi_jax.tables import Table
+from lupi_jax.tables.cells import folded
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +18,16 @@ def warn_of_unread(table: Table, read: Sequence[str]) -> None:
     """Names the columns that have no effect, in case one says that a row does not apply."""
     if unread := set(table.columns).difference(map(table.find, (*RESERVED, *read))):
         log.warning("%s: these columns are not read: %s.", table.path, ", ".join(sorted(unread)))
+
+
+def warn_of_lookalikes(table: Table, names: Sequence[str]) -> None:
+    """Labels and concepts are exact text, so a slip in typing one makes another."""
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(folded(name).rstrip("."), name)) != name:
+            message = "%s: names that are spelt differently, such as %r and %r, are kept apart."
+            log.warning(message, table.path, other[:60], name[:60])
+            return
 
 
 class Pairs:

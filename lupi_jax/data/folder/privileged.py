@@ -5,7 +5,7 @@ import scipy.sparse
 from jaxtyping import Int
 
 from lupi_jax import limits
-from lupi_jax.data.folder.pairs import Pairs, warn_of_unread
+from lupi_jax.data.folder.pairs import Pairs, warn_of_lookalikes, warn_of_unread
 from lupi_jax.data.folder.stays import Stays
 
 
@@ -16,6 +16,7 @@ def read_concepts(stays: Stays) -> tuple[tuple[str, ...], scipy.sparse.csr_array
         pairs.add(table, places)
     warn_of_unread(table, ["concept"])
     names, rows, columns = pairs.finish()
+    warn_of_lookalikes(table, names)
     present = scipy.sparse.csr_array(
         (np.ones(len(rows), bool), (rows, columns)), shape=(len(stays.ids), len(names))
     )

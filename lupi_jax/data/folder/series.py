@@ -135,9 +135,10 @@ class SeriesReader:
 
     def _add_long(self, table: Table, inside: np.ndarray, slots: Int[np.ndarray, " rows"]) -> None:
         for column in {"variable", "value"}.difference(table.columns):
+            others = set(table.columns) - {"variable", "value"}
             raise InputError(
                 f"{table.path} has no column {column}. A long table needs both variable and "
-                f"value, and a wide one has neither.{suggest(column, table.columns)}"
+                f"value, and a wide one has neither.{suggest(column, others)}"
             )
         names, codes = table.codes("variable", self._name)
         wanted = np.array([bool(name) for name in names], bool)[codes]
@@ -164,6 +165,10 @@ class SeriesReader:
             return
         block = np.full((len(self._numbers), len(table)), np.nan, np.float32)
         for number, column in columns.items():
-            block[number] = table.numbers(column)
+            try:
+                block[number] = table.numbers(column)
+            except InputError as error:
+                hint = f" To leave the column out: --config.data.ignore={column}"
+                raise InputError(f"{error}{'' if self._fixed else hint}") from None
         self._measured.update(np.flatnonzero(~np.isnan(block).all(axis=1)).tolist())
         self._means.add_rows(slots, block.T)

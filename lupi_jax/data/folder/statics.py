@@ -24,6 +24,7 @@ def static_columns(table: Table) -> list[str]:
 
 def read_statics(table: Table, kinds: Mapping[str, str] | None) -> dict[str, np.ndarray]:
     """The columns named in `kinds`, or else all that hold a value, each of the kind it shows."""
+    inferred = kinds is None
     if kinds is None:
         names = static_columns(table)
         limits.check(len(names), limits.MAX_STATICS, f"static columns in {table.path}")
@@ -35,13 +36,19 @@ def read_statics(table: Table, kinds: Mapping[str, str] | None) -> dict[str, np.
                 f"Add it, with empty cells if it is unknown.{suggest(name, table.columns)}"
             )
     return {
-        name: _numbers(table, name) if kind == NUMBER else table.strings(name, cells.category)
+        name: _numbers(table, name, inferred)
+        if kind == NUMBER
+        else table.strings(name, cells.category)
         for name, kind in kinds.items()
     }
 
 
-def _numbers(table: Table, name: str) -> np.ndarray:
-    values = table.numbers(name)
+def _numbers(table: Table, name: str, inferred: bool) -> np.ndarray:
+    try:
+        values = table.numbers(name)
+    except InputError as error:
+        hint = " If the column holds categories, make each one a word, such as ward_3."
+        raise InputError(f"{error}{hint if inferred else ''}") from None
     if table.array(name).type == pa.float32():
         # 91.7 is then the same number as in a CSV file, and not 91.69999695.
         return values.astype(np.float32).astype(str).astype(np.float64)

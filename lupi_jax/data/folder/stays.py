@@ -129,7 +129,9 @@ class Stays:
             places = found[codes]
             if (found < 0).any():
                 cause = f"is not in stays, and most stays have no row in {name}. Use the same ids."
-                mismatch = mismatch or table.reject(int(places.argmin()), "stay_id", cause)
+                # In a notes file whose lines have slipped, the cell may be the text of a note.
+                error = table.fail if name == "notes" else table.reject
+                mismatch = mismatch or error(int(places.argmin()), "stay_id", cause)
                 unknown += int((places < 0).sum())
                 table, places = table.where(places >= 0), places[places >= 0]
             yield table, places
