@@ -106,7 +106,9 @@ class ConvexEstimator(BaseEstimator):
             raise InputError(f"{type(self).__name__} has no path over {over!r}.")
         model = clone(self)
         model._check_settings()
-        solver, prepared = Solver(self.tol, self.max_iter), model._prepare(X, y, **params)
+        values = list(values)
+        solver = Solver(self.tol, self.max_iter, len(values))
+        prepared = model._prepare(X, y, **params)
         for value in values:
             setattr(model, over, value)
             yield copy.copy(model._solve(solver, prepared))

@@ -105,7 +105,7 @@ def as_targets(model: BaseEstimator, y: Shaped[np.ndarray, "rows ..."]) -> Targe
 
 def _find_classes(model: BaseEstimator, y: Shaped[np.ndarray, "rows ..."]) -> Names:
     classes = np.unique(y) if y.dtype != object else encode(y.ravel(), y.size, "y")[0]
-    if y.dtype.kind not in "biuU":
+    if y.dtype == object or (y.dtype.kind == "f" and np.any(classes % 1)):
         check_classification_targets(classes[:20])
     if len(classes) < 2:
         raise InputError(f"y has only one class ({classes[0]}); a classifier needs two.")

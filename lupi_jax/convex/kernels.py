@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dpstrf
 from scipy.spatial.distance import cdist
 
 from lupi_jax.convex.packing import Matrix, Vector, bucket
+from lupi_jax.convex.solvers.threads import blas_threads
 from lupi_jax.errors import InputError
 
 KERNELS = ("linear", "rbf", "laplacian")
@@ -64,7 +65,8 @@ class Factor(NamedTuple):
 
 def factor(gram: Gram) -> Factor:
     """Cholesky with pivoting, which stops at the numerical rank. Overwrites `gram`."""
-    lower, order, rank, _ = dpstrf(gram.T, lower=True, overwrite_a=True)
+    with blas_threads(len(gram)):
+        lower, order, rank, _ = dpstrf(gram.T, lower=True, overwrite_a=True)
     features = np.zeros((len(gram), bucket(rank)))
     features[order - 1, :rank] = np.tril(lower[:, :rank])
     return Factor(features, order[:rank] - 1)

@@ -13,6 +13,7 @@ from lupi_jax.convex.solvers.designs import Design, SharedDesign, TaskDesign
 from lupi_jax.convex.solvers.losses import Hinge, Logistic, MulticlassHinge, Squared
 from lupi_jax.convex.solvers.problem import Problem
 from lupi_jax.convex.solvers.regularisers import Penalty
+from lupi_jax.convex.solvers.threads import blas_threads
 
 Matrix = Float[np.ndarray, "rows features"]
 Vector = Float[np.ndarray, " rows"]
@@ -156,7 +157,8 @@ def for_least_squares(packed: Packed, *, intercept: bool, compress: bool = True)
     targets, root = (y, np.sqrt(weight)) if shared else (y[..., None], np.sqrt(weight)[..., None])
     if not compress or root.shape[-1] > 1 or x.shape[-2] <= columns + targets.shape[-1]:
         return packed
-    upper = np.linalg.qr(np.concatenate([x, targets], axis=-1) * root, mode="r")
+    with blas_threads(columns):
+        upper = np.linalg.qr(np.concatenate([x, targets], axis=-1) * root, mode="r")
     # One last row with no features carries what no weights can explain.
     upper[..., columns, :] = np.linalg.norm(upper[..., columns:, :], axis=-2)
     x, y = upper[..., : columns + 1, :columns], upper[..., : columns + 1, columns:]

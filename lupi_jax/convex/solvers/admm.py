@@ -141,6 +141,7 @@ def solve(
     problem: Problem, spectrum: Spectrum, state: State, tol: Scalar, max_steps: Int[Array, ""]
 ) -> tuple[Certificate, State]:
     """Iterates from `state` until the gap meets `tol`. The new state warm-starts the next `lam`."""
+    problem = problem.ready()
     design, loss, features = problem.design, problem.loss, problem.features
     fixed = design.back(2 * loss.weight * loss.y) if is_quadratic(problem) else None
 

@@ -1,4 +1,8 @@
-"""The linear maps from weights to scores: one matrix for all tasks, or rows of each task's own."""
+"""The linear maps from weights to scores: one matrix for all tasks, or rows of each task's own.
+
+On a CPU, thin products run several times faster in one memory order than in the other, so a solver
+keeps the transpose of the design, `turned`, beside it.
+"""
 
 from dataclasses import dataclass, field
 
@@ -18,23 +22,28 @@ class SharedDesign:
 
     x: Float[Array, "rows columns"]
     tasks: int = field(metadata={"static": True})
+    turned: Float[Array, "columns rows"] | None = None
 
     def scores(self, weights: Weights) -> Scores:
-        return self.x @ weights.T
+        if self.tasks == 1:
+            return self.x @ weights.T
+        return jax.lax.optimization_barrier(weights @ self.turned).T
 
     def back(self, values: Scores) -> Weights:
         """The transpose of `scores`."""
-        return values.T @ self.x
+        if self.tasks == 1:
+            return (self.turned @ values).T
+        return jax.lax.optimization_barrier(values.T) @ self.x
 
     def gram(self, values: Scores, first: int = 0) -> Float[Array, "tasks kept columns"]:
         """Each task's X' diag(values) X, from its row `first` on."""
         if first == self.x.shape[1] - 1:
             return self.back(values * self.x[:, first:])[:, None]
-        return jax.lax.map(lambda one: (self.x[:, first:] * one[:, None]).T @ self.x, values.T)
+        return jax.lax.map(lambda one: (self.turned[first:] * one) @ self.x, values.T)
 
     def pooled_gram(self, values: Scores) -> Float[Array, "columns columns"]:
         """The sum of `gram` over tasks."""
-        return (self.x * values.sum(axis=1, keepdims=True)).T @ self.x
+        return (self.turned * values.sum(axis=1)) @ self.x
 
     def coupled_gram(
         self, values: Float[Array, "rows tasks tasks"], first: int = 0
@@ -67,6 +76,7 @@ class TaskDesign:
     x: Float[Array, "chunks rows columns"]
     task: Int[Array, " chunks"] | None
     tasks: int = field(metadata={"static": True})
+    turned: Float[Array, "chunks columns rows"] | None = None
 
     def _gather(self, values: Float[Array, "tasks ..."]) -> Float[Array, "chunks ..."]:
         return values if self.task is None else values[self.task]
@@ -78,11 +88,12 @@ class TaskDesign:
         return jnp.einsum("crp,cp->cr", self.x, self._gather(weights))
 
     def back(self, values: Scores) -> Weights:
-        return self._scatter(jnp.einsum("cr,crp->cp", values, self.x))
+        return self._scatter(jnp.einsum("cpr,cr->cp", self.turned, values))
 
     def gram(self, values: Scores, first: int = 0) -> Float[Array, "tasks kept columns"]:
-        weighted = self.x[..., first:] * values[..., None]
-        return self._scatter(jnp.einsum("crk,crp->ckp", weighted, self.x))
+        if first == self.x.shape[2] - 1:
+            return self.back(values * self.turned[:, first])[:, None]
+        return self._scatter((self.turned[:, first:] * values[:, None]) @ self.x)
 
     def pooled_gram(self, values: Scores) -> Float[Array, "columns columns"]:
         return jnp.einsum("crk,crp->kp", self.x * values[..., None], self.x)

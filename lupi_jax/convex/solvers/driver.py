@@ -11,6 +11,7 @@ from lupi_jax.convex.solvers.designs import Design
 from lupi_jax.convex.solvers.losses import Hinge, MulticlassHinge, Squared
 from lupi_jax.convex.solvers.problem import Certificate, Problem
 from lupi_jax.convex.solvers.regularisers import GroupNorm, Norm, NuclearNorm
+from lupi_jax.convex.solvers.threads import blas_threads
 
 INTERIOR_STEPS = 150
 # The interior-point method is not used where its matrices would hold more numbers than this.
@@ -80,32 +81,39 @@ class Solver:
     """Solves a sequence of problems on one design, in float64.
 
     The interior-point method runs where it is the cheaper. Elsewhere ADMM runs, and hands over once
-    it has spent what the interior-point method would cost: so no solve takes much more than twice
-    the better of the two, and bad conditioning, which only ADMM feels, costs time and not accuracy.
+    it has spent twice what the interior-point method would cost. So bad conditioning, which only
+    ADMM feels, costs time and not accuracy. `solves` is how many problems will share the set-up.
     """
 
-    def __init__(self, tol: float, max_iter: int) -> None:
-        self.tol, self.max_iter = float(tol), int(max_iter)
+    def __init__(self, tol: float, max_iter: int, solves: int = 1) -> None:
+        self.tol, self.max_iter, self.solves = float(tol), int(max_iter), solves
         self._design: Design | None = None
         self._warm: tuple[admm.Spectrum, admm.State] | None = None
 
     def __call__(self, problem: Problem) -> Certificate:
         """Returns a certificate made of NumPy arrays."""
-        with jax.enable_x64(True):
+        tasks, columns = problem.shape
+        side = columns * (tasks if newton.is_coupled(problem) else 1)
+        with jax.enable_x64(True), blas_threads(side):
             if self._design is None:
-                self._design = jax.device_put(problem.design)
+                # A small design is copied faster by each call than by device_put.
+                self._design = (
+                    problem.design
+                    if problem.design.x.size < 1e5
+                    else jax.device_put(problem.design)
+                )
             return self._solve(_cheapest_form(replace(problem, design=self._design)))
 
     def _solve(self, problem: Problem) -> Certificate:
         start, step = admm_costs(problem)
         digits = max(-math.log10(self.tol), 1)
-        expected = digits**2 * 50 if _has_kinks(problem) else digits * 20
+        expected = digits**2 * 50 if _has_kinks(problem) else digits * 12
         cost = interior_cost(problem)
-        budget = (cost - (0 if self._warm else start)) / step
+        budget = (cost - start / self.solves) / step
         first = None
         if budget > expected:
             spectrum, state = self._warm or admm.start(problem)
-            steps = int(min(budget, self.max_iter))
+            steps = int(min(2 * budget, self.max_iter))
             first, state = admm.solve(problem, spectrum, state, self.tol, steps)
             first, self._warm = _to_numpy(first), (spectrum, state)
             if first.met(problem, self.tol) or budget > self.max_iter:

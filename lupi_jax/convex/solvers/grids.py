@@ -31,7 +31,7 @@ def _null_force(problem: Problem) -> Scores:
 
 @jax.jit
 def _largest(problem: Problem) -> Scalar:
-    design, features = problem.design, problem.features
+    design, features = problem.ready().design, problem.features
     if isinstance(problem.penalty, Norm):
         return problem.penalty.dual_norm(design.back(_null_force(problem))[:, :features])
     weight = jnp.broadcast_to(problem.loss.weight, problem.loss.y.shape)

@@ -152,6 +152,7 @@ class _State(NamedTuple):
 @jax.jit
 def solve(problem: Problem, tol: Scalar, max_steps: Int[Array, ""]) -> Certificate:
     """Runs until weights whose unused groups are exactly zero are within `tol` of the optimum."""
+    problem = problem.ready()
     penalty, empty = problem.penalty, blank(problem)
     cone = None
     if isinstance(penalty, Norm):

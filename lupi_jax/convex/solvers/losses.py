@@ -211,19 +211,24 @@ class MulticlassHinge(NamedTuple):
 
     def prox(self, point: Scores, step: Scores, guess: Scores) -> Scores:
         """Cuts the highest classes down to a common level, found by Michelot's iteration."""
-        reach = step * self.weight
+        reach = step[:, :1] * self.weight
         heights = point + 1 - self.y + reach * self.y
 
-        def rise(state: tuple[Scores, Scores]) -> tuple[Scores, Scores]:
-            above = heights >= state[0]
-            level = (jnp.sum(heights * above, axis=1, keepdims=True) - reach) / above.sum(
-                axis=1, keepdims=True
-            )
-            return jnp.clip(level, state[0], top), state[0]
+        def level_of(cut: Array) -> Scores:
+            total = jnp.sum(heights * cut, axis=1, keepdims=True)
+            return (total - reach) / jnp.sum(cut, axis=1, keepdims=True, dtype=float)
+
+        def rise(levels: tuple[Scores, Scores]) -> tuple[Scores, Scores]:
+            return jnp.clip(level_of(heights >= levels[0]), levels[0], top), levels[0]
 
         top = heights.max(axis=1, keepdims=True)
+        # Any set of classes gives a level at or below the true one; the last set is seldom wrong.
+        last = guess + 1 - self.y
+        first = jnp.maximum(top - reach, level_of(last >= last.max(axis=1, keepdims=True) - 1e-12))
         level, _ = jax.lax.while_loop(
-            lambda state: jnp.any(state[0] > state[1]), rise, rise((top - reach, top))
+            lambda state: jnp.any(state[0] > state[1]),
+            rise,
+            (jnp.minimum(first, top), jnp.full_like(top, -jnp.inf)),
         )
         return jnp.minimum(heights, level) - (1 - self.y)
 

@@ -1,6 +1,6 @@
 """The problem that both solvers take, and the duality gap on which both stop."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ from lupi_jax.convex.solvers.regularisers import Norm, Penalty, PerFeature, Shar
 SMALLEST_OBJECTIVE = 1e-6
 # A dual point counts as feasible when its constraints hold to this share of its size.
 ROUNDING = 1e-10
+BALANCING_ROUNDS = 5
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +39,11 @@ class Problem:
     @property
     def shape(self) -> tuple[int, int]:
         return self.design.tasks, self.design.x.shape[-1]
+
+    def ready(self) -> "Problem":
+        """The problem with its design's transpose, which a solver makes once, before its loop."""
+        turned = jax.lax.optimization_barrier(self.design.x.mT)
+        return replace(self, design=replace(self.design, turned=turned))
 
     def widen(self, coef: Float[Array, "*batch features"]) -> Float[Array, "*batch columns"]:
         """Appends zeros for the free columns."""
@@ -122,12 +128,27 @@ def _balance(problem: Problem, force: Scores) -> Scores:
 def lower_bound(problem: Problem, force: Scores) -> Scalar:
     """The dual objective at a feasible point made from `force`; zero if none can be made."""
     penalty = problem.penalty
-    force, _ = problem.loss.clip(force)
-    size = jnp.abs(force).sum()
-    if problem.features < problem.shape[1] or isinstance(penalty, SharedMean):
-        force = _balance(problem, force)
     clipped, scale = problem.loss.clip(force)
-    feasible = jnp.abs(clipped - force).sum() <= ROUNDING * size
+    feasible = jnp.array(True)
+    if problem.features < problem.shape[1] or isinstance(penalty, SharedMean):
+        size = jnp.abs(clipped).sum()
+
+        # Balancing can flip the sign of a few forces. Clipped to zero, they sit out the next round.
+        def mend(state: tuple) -> tuple:
+            balanced = _balance(problem, state[0])
+            clipped, scale = problem.loss.clip(balanced)
+            return (
+                clipped,
+                scale,
+                jnp.abs(clipped - balanced).sum() <= ROUNDING * size,
+                state[3] + 1,
+            )
+
+        clipped, scale, feasible, _ = jax.lax.while_loop(
+            lambda state: ~state[2] & (state[3] < BALANCING_ROUNDS),
+            mend,
+            (clipped, scale, False, 0),
+        )
 
     push = scale * problem.design.back(clipped)[:, : problem.features]
     conjugate = jnp.zeros(())

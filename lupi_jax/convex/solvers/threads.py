@@ -1,0 +1,22 @@
+"""Keeps BLAS to one thread on small matrices."""
+
+import contextlib
+import functools
+
+import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded to be found.
+from threadpoolctl import ThreadpoolController
+
+LEAST_THREADED_SIDE = 1000
+
+_controller = functools.cache(ThreadpoolController)
+
+
+def blas_threads(side: int) -> contextlib.AbstractContextManager:
+    """A scope for factorising matrices of this side.
+
+    On small ones, BLAS's spinning threads gain nothing, and compete with XLA's: on a busy machine
+    that makes a fit tens of times slower.
+    """
+    if side >= LEAST_THREADED_SIDE:
+        return contextlib.nullcontext()
+    return _controller().limit(limits=1, user_api="blas")
