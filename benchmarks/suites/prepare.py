@@ -67,7 +67,7 @@ def peak_bytes(root):
 
 
 def run(quick: bool) -> Iterator[Row]:
-    for millions, rounds in [(3, 2)] if quick else [(3, 5), (30, 2)]:
+    for millions, rounds in [(3, 2)] if quick else [(3, 5), (30, 3)]:
         root = simulated_database(ADMISSIONS_PER_MILLION_ROWS * millions, UNUSED_ROWS)
         expected, account = afresh(
             ours, root, lambda out: (contents(out), read_json(out / "account.json"))

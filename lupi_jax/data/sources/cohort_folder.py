@@ -85,6 +85,8 @@ def _write_series(
     streams = source.events(stays, catalogue)
     limits.check(len(catalogue.variables), limits.MAX_VARIABLES, "variables to prepare")
     hours = source.data.window_hours + source.data.future_hours
+    cells, advice = len(stays) * hours * len(catalogue.variables), "Shorten the window."
+    limits.check(cells, limits.MAX_HOURLY_CELLS, "stays times hours times variables", advice)
     grid = Grid(len(stays), hours, catalogue.variables, source.account)
 
     def add_all(totals: Totals, stream: Iterator[Events]) -> None:

@@ -18,7 +18,7 @@ from lupi_jax.data.sources.account import Account
 from lupi_jax.data.sources.stays import HOUR
 from lupi_jax.data.sources.variables import RATIO, Item, Variable
 
-BLOCK_CELLS = 1 << 22
+BLOCK_CELLS = 1 << 20
 SPOOL_BYTES = 64 << 20
 FIO2_HOLDS = 4 * HOUR
 RECORD = np.dtype([("key", np.int64), ("sum", np.float64), ("count", np.int32)])

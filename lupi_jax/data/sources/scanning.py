@@ -7,7 +7,6 @@ converts them. Only the column that chooses the rows is converted in full.
 import collections
 import contextlib
 import csv
-import functools
 import io
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -22,8 +21,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 from isal import igzip, igzip_lib
+from jaxtyping import Bool, Int
 
 from lupi_jax.errors import InputError, suggest
+from lupi_jax.tables.arrays import to_arrow, to_mask, to_numpy
 
 ID = pa.int64()
 NUMBER = pa.float64()
@@ -50,15 +51,15 @@ class Where:
     """Chooses the rows for which `test` is true of `column`."""
 
     column: str
-    test: Callable[[pa.Array], pa.BooleanArray]
+    test: Callable[[pa.Array], pa.BooleanArray | Bool[np.ndarray, " rows"]]
 
     @classmethod
     def among(cls, column: str, values: Sequence[int] | Sequence[str]) -> "Where":
         """The rows whose `column` holds one of `values`."""
         value_set = pa.array(values)
-        if value_set.type == ID and np.ptp(values) < LOOKUP_SPAN:  # Thrice as fast as hashing.
-            among = functools.partial(np.isin, test_elements=np.array(values), kind="table")
-            return cls(column, lambda ids: pa.array(among(ids.fill_null(-1))))
+        if value_set.type == ID and 0 < np.min(values) <= np.max(values) < LOOKUP_SPAN:
+            table = np.bincount(values, minlength=np.max(values) + 2) > 0  # Faster than hashing.
+            return cls(column, lambda ids: table.take(to_numpy(ids, np.int64), mode="clip"))
         return cls(column, lambda cells: pc.is_in(cells, value_set.cast(cells.type)))
 
 
@@ -92,9 +93,11 @@ def scan(
         _ahead(read(path, file, columns, where, optional)) as batches,
     ):
         for batch, reached in batches:
-            kept = batch.append_column("row", pa.arange(rows, rows + len(batch)))
             if where:
-                kept = kept.filter(_chosen(path, kept, where, columns[where.column]))
+                chosen = _chosen(path, batch, rows, where, columns[where.column])
+                kept = batch.take(to_arrow(chosen)).append_column("row", to_arrow(rows + chosen))
+            else:
+                kept = _numbered(batch, rows)
             progress(len(batch), reached - position)
             rows, position = rows + len(batch), reached
             if len(kept):
@@ -232,12 +235,22 @@ def _rows_in_a_block(metadata: pq.FileMetaData, names: Sequence[str]) -> int:
     return 1 + 2 * BLOCK_BYTES // (8 * len(names) + stored // max(metadata.num_rows, 1))
 
 
-def _chosen(path: Path, batch: pa.RecordBatch, where: Where, kind: pa.DataType) -> pa.Array:
-    """Applies the test, once for each distinct text."""
+def _numbered(batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+    return batch.append_column("row", pa.arange(first, first + len(batch)))
+
+
+def _chosen(
+    path: Path, batch: pa.RecordBatch, first: int, where: Where, kind: pa.DataType
+) -> Int[np.ndarray, " kept"]:
+    """The rows that pass the test, which is applied once to each distinct text."""
     cells = batch[where.column]
     if pa.types.is_dictionary(cells.type):
-        return where.test(cells.dictionary.cast(kind)).take(cells.indices)
-    return where.test(_column(path, batch, where.column, kind))
+        mask = where.test(cells.dictionary.cast(kind)).take(cells.indices)
+    elif cells.type == kind:
+        mask = where.test(cells)
+    else:
+        mask = where.test(_column(path, _numbered(batch, first), where.column, kind))
+    return np.flatnonzero(mask if isinstance(mask, np.ndarray) else to_mask(mask))
 
 
 def _converted(path: Path, batches: list[pa.RecordBatch], columns: Columns) -> pa.Table:
