@@ -17,6 +17,7 @@ CORRELATION = 0.85
 PURE_STAYS, PURE_RECALL = 20, 0.25
 # The accepted chance that any unrelated column of a cohort is blamed.
 FALSE_ALARM = 1e-3
+RULE_FAMILIES = 4
 # An honest column may well put a label's few cases at one end, as age does for childbirth.
 MIN_CASES, MIN_CASES_OF_FLAG = 8, 3
 # Numbers with no more distinct values than this may be codes.
@@ -49,7 +50,7 @@ class Separation:
         self._labels = np.arange(truth.shape[1])
         self._positive, self._unknown = np.nonzero(truth == 1), np.nonzero(truth < 0)
         tried = int(np.sum(np.bincount(self._positive[1]) >= MIN_CASES_OF_FLAG)) * columns
-        self._log_level = np.log(FALSE_ALARM / max(tried, 1))
+        self._log_level = np.log(FALSE_ALARM / (RULE_FAMILIES * max(tried, 1)))
 
     def label_given_away(self, values: np.ndarray) -> int | None:
         """A label that `values`, numbers with NaN or text with "", give away, if there is one."""

@@ -214,6 +214,7 @@ def test_hourly_means_are_the_same_bits_in_every_form_and_order(tmp_path, monkey
     monkeypatch.setattr("lupi_jax.tables.read.BATCH_CELLS", 400)
     monkeypatch.setattr("lupi_jax.limits.MAX_ROW_BYTES", 4096)
     monkeypatch.setattr("lupi_jax.data.folder.hourly.CHUNK", 16)
+    monkeypatch.setattr("lupi_jax.data.folder.stays._MANY_ROWS", 60)
     stays.to_csv(tmp_path / "stays.csv", index=False)
     for series in wide, wide.melt(["stay_id", "hour"]):
         series = series.sample(frac=1, random_state=seed).iloc[:, ::-1]

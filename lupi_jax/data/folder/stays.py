@@ -5,11 +5,15 @@ import logging
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Int
 
 from lupi_jax.data.folder.source import Source
 from lupi_jax.errors import InputError
 from lupi_jax.tables import Table, cells
+from lupi_jax.tables.arrays import to_arrow, to_numpy
+from lupi_jax.tables.table import TEXT
 
 RESERVED = ("stay_id", "patient_id", "split", "fold", "admitted")
 SPLITS = {
@@ -17,6 +21,7 @@ SPLITS = {
     "validation": ("validation", "valid", "val", "dev", "tuning"),
     "test": ("test", "testing", "held_out"),
 }
+_MANY_ROWS = 10_000
 _NOT_STAYS = frozenset({"total", "totals", "grand total", "sum", "stay_id"})
 
 log = logging.getLogger(__name__)
@@ -113,6 +118,24 @@ class Stays:
             )
         return place
 
+    @functools.cached_property
+    def _arrow_ids(self) -> pa.Array:
+        return to_arrow(self.ids)
+
+    def _locate(self, table: Table) -> Int[np.ndarray, " rows"]:
+        """Each row's stay, or -1."""
+        stored, places = table.array("stay_id"), np.full(len(table), -1, np.int64)
+        if len(table) > _MANY_ROWS and (stored.type == TEXT or pa.types.is_integer(stored.type)):
+            encoded = stored.dictionary_encode(null_encoding="encode")
+            # Unless rows come stay by stay, each batch has most ids: too many to look up in Python.
+            if 30 * len(encoded.dictionary) > len(self.ids):
+                exact = pc.index_in(encoded.dictionary.cast(TEXT), self._arrow_ids)
+                places[:] = to_numpy(exact.take(encoded.indices), np.int32, -1)
+        rest = places < 0
+        found, codes = table.where(rest).codes("stay_id", self._place)
+        places[rest] = np.array(found, np.int64)[codes]
+        return places
+
     def rows(
         self, name: str, required: Sequence[str] = (), *, share: float = 0
     ) -> Iterator[tuple[Table, Int[np.ndarray, " rows"]]]:
@@ -123,17 +146,15 @@ class Stays:
         """
         seen, unknown, mismatch = np.zeros(len(self.ids), bool), 0, None
         for table in self.source.batches(name, ("stay_id", *required)):
-            distinct, codes = table.codes("stay_id", self._place)
-            found = np.array(distinct, np.int64)
-            seen[found[found >= 0]] = True
-            places = found[codes]
-            if (found < 0).any():
+            places = self._locate(table)
+            if (places < 0).any():
                 cause = f"is not in stays, and most stays have no row in {name}. Use the same ids."
                 # In a notes file whose lines have slipped, the cell may be the text of a note.
                 error = table.fail if name == "notes" else table.reject
                 mismatch = mismatch or error(int(places.argmin()), "stay_id", cause)
                 unknown += int((places < 0).sum())
                 table, places = table.where(places >= 0), places[places >= 0]
+            seen[places] = True
             yield table, places
         if mismatch and seen.mean() <= share:
             raise mismatch
