@@ -16,7 +16,8 @@ def read_concepts(stays: Stays) -> tuple[tuple[str, ...], scipy.sparse.csr_array
         pairs.add(table, places)
     warn_of_unread(table, ["concept"])
     names, rows, columns = pairs.finish()
-    warn_of_lookalikes(table, names)
+    if stays.source.account()["source"] == "cohort":  # Nobody can mend a database's spelling.
+        warn_of_lookalikes(table, names)
     present = scipy.sparse.csr_array(
         (np.ones(len(rows), bool), (rows, columns)), shape=(len(stays.ids), len(names))
     )
