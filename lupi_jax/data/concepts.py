@@ -102,7 +102,8 @@ def _from_notes(cohort: Cohort, train: Int[np.ndarray, "train"], config: Config)
 
 def _from_future(cohort: Cohort, train: Int[np.ndarray, "train"], window: int) -> Concepts:
     """Whether each variable was measured, high or low in each half of the later hours."""
-    columns, names = [], []
+    columns: list[np.ndarray] = []
+    names: list[str] = []
     edges = np.unique(np.linspace(window, cohort.hourly.shape[1], 3).astype(int))
     for start, end in itertools.pairwise(edges):
         period = cohort.hourly[:, start:end]

@@ -21,10 +21,10 @@ _BLOCK = 256  # Stays encoded together: their arrays stay in the cache.
 class Inputs(NamedTuple):
     """All that a model may read at prediction. `variables` and `statics` are padded with zeros."""
 
-    sequence: Float16[np.ndarray, "stays hours 2*variables"]  # carried values, then the mask
-    lengths: Int32[np.ndarray, "stays"]  # hours up to the last measurement
-    summaries: Float32[np.ndarray, "stays summaries variables"]
-    statics: Float32[np.ndarray, "stays statics"]
+    sequence: Float16[Any, "stays hours 2*variables"]  # carried values, then the mask
+    lengths: Int32[Any, "stays"]  # hours up to the last measurement
+    summaries: Float32[Any, "stays summaries variables"]
+    statics: Float32[Any, "stays statics"]
 
     def take(self, rows: Int[np.ndarray, "..."] | slice) -> "Inputs":
         """These stays alone."""
@@ -132,7 +132,8 @@ class Features:
         values = xp.where(measured, values, 0)
         carried = _carry_forward(values, measured)
 
-        columns = []
+        lengths = (measured.any(2) * xp.arange(1, self.hours + 1, dtype=np.int32)).max(1)
+        columns = [lengths.astype(np.float32) / self.hours, lengths == self.hours]
         for position, name in enumerate(self.statics):
             column = statics[:, position]
             if name in self.numbers:
@@ -143,7 +144,7 @@ class Features:
         columns += [xp.zeros_like(values[:, 0, 0])] * (padded(len(columns)) - len(columns))
         return Inputs(
             xp.concatenate([carried, measured], -1).astype(np.float16),
-            (measured.any(2) * xp.arange(1, self.hours + 1, dtype=np.int32)).max(1),
+            lengths,
             _summarise(values, measured, carried),
             xp.stack(columns, -1),
         )
@@ -215,4 +216,9 @@ def _summarise(
     low, high = filled.min(1), filled.max(1)
     tails = 1.5 * xp.maximum(high - 1, 0), 1.5 * xp.maximum(-low - 1, 0)
     often = 0.7 * xp.log1p(count)
-    return xp.stack([mean, low, high, carried[:, -1], spread, often, *tails, abs(mean), ever], 1)
+    start, last = measured.argmax(1), carried[:, -1]
+    change = 0.7 * (last - xp.take_along_axis(values, start[:, None], 1)[:, 0])
+    early = ever * xp.exp(start.astype(np.float32) / -4)
+    return xp.stack(
+        [mean, low, high, last, spread, often, *tails, abs(mean), ever, change, early], 1
+    )

@@ -11,10 +11,13 @@ from jaxtyping import Float32, Int
 
 from lupi_jax.data.concepts import Concepts
 from lupi_jax.data.features import padded
+from lupi_jax.data.hierarchy import families
 from lupi_jax.errors import InputError
 from lupi_jax.evaluation.metrics import macro_auc
-from lupi_jax.fitting.dataset import Dataset, HeldOut
+from lupi_jax.fitting import ridge
+from lupi_jax.fitting.dataset import VALIDATION, Dataset, HeldOut
 from lupi_jax.fitting.embedding import starting_vectors
+from lupi_jax.fitting.refining import fit_refinement
 from lupi_jax.methods.base import Objective, Params, Priors, Start, Stays
 from lupi_jax.methods.neural import NEURAL, resolve
 from lupi_jax.model.network import Ensemble
@@ -44,7 +47,7 @@ class NetworkRun:
         self.concepts = self._concepts() if self.method.privileged else None
         shares = np.zeros(0) if self.concepts is None else self._training_concepts().present.mean(0)
         known = (dataset.truth[dataset.split.train] >= 0).sum(0)
-        self.priors = Priors(_pad(dataset.positives / known), _pad(shares))  # type: ignore[arg-type]
+        self.priors = Priors(_pad(dataset.positives / known), _pad(shares))
 
     @property
     def signature(self) -> tuple:
@@ -98,9 +101,31 @@ class NetworkRun:
 
     def finish(self, members: list[Params]) -> tuple[Ensemble, HeldOut]:
         """The predictor and its held-out logits. The encoded examples are let go."""
-        held_out = self.held_out(members)
+        ensemble, held_out = self.ensemble(members), self.held_out(members)
+        if self.method.refined and self.config.model.refine and len(held_out.truth) >= 20:
+            dataset, related = self.dataset, families(self.dataset.labels)
+            related = related if self.config.model.hierarchy else related[:, :0]
+            refinement, held_out = fit_refinement(
+                held_out, self._ridge(), dataset.positives, related
+            )
+            ensemble = dataclasses.replace(ensemble, refinement=refinement)
         del self._inputs
-        return self.ensemble(members), held_out
+        return ensemble, held_out
+
+    def _ridge(self) -> ridge.Ridge:
+        """A ridge on the members' folds. It gets concepts if the method has a teacher term."""
+        dataset, train, view = self.dataset, self._folds != VALIDATION, None
+        if self.concepts and self.method.represent_concepts and self.config.loss.teacher:
+            view = ridge.teacher_view(self.concepts.present, train)
+        some = np.flatnonzero(train)[:: -(-train.sum() // 4096)]
+        sample = dataset.features.encode(dataset.cohort, dataset.rows[some])
+        features = ridge.draw_features(
+            sample, view if view is None else view[some], self.config.seed
+        )
+        held_out = [self._folds == fold for fold in sorted(set(self._held_out))]
+        truth = dataset.truth[dataset.rows]
+        examples = ridge.Examples(self._inputs, self._share, truth, view, train, held_out)
+        return ridge.fit_ridge(features, examples)
 
     def held_out(self, members: list[Params]) -> HeldOut:
         """Each held-out example's mean logits over the members that left it out."""
@@ -130,7 +155,7 @@ class NetworkRun:
         present = None
         if concepts and self.concepts is not None:
             present = self.concepts.dense(examples, len(self.priors.concepts))
-        return Stays(self._inputs.take(self._place[examples]), present, self._truth[examples])  # type: ignore[arg-type]
+        return Stays(self._inputs.take(self._place[examples]), present, self._truth[examples])
 
     def _concepts(self) -> Concepts:
         """The examples' concepts; for `shuffled_pi`, each training stay gets another's."""

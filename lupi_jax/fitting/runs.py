@@ -33,8 +33,8 @@ class Fitted(NamedTuple):
     def scored(self, *, fold: str = "", seed: int = 0, fraction: float = 1.0) -> Scored:
         """The model's predictions for the dataset's test stays."""
         concepts = self.dataset.concepts if self.model.upper_bound else None
-        dataset, run = self.dataset, {"fold": fold, "seed": seed, "fraction": fraction}
-        return score(self.model, dataset.cohort, dataset.split.test, concepts, **run)
+        cohort, rows = self.dataset.cohort, self.dataset.split.test
+        return score(self.model, cohort, rows, concepts, fold=fold, seed=seed, fraction=fraction)
 
     def tied_concepts(self) -> dict[str, list[str]]:
         """The concepts that go most with each label among the training stays."""

@@ -20,15 +20,15 @@ class Stays(NamedTuple):
     """A method's examples. Labels and concepts are padded; padded labels are unknown (-1)."""
 
     inputs: Inputs
-    concepts: UInt8[Array, "batch concepts"] | None = None
-    truth: Int8[Array, "batch labels"] | None = None
+    concepts: UInt8[Any, "batch concepts"] | None = None
+    truth: Int8[Any, "batch labels"] | None = None
 
 
 class Priors(NamedTuple):
     """The share of training stays that have each label and each concept; 0 marks padding."""
 
-    labels: Float[Array, "labels"]
-    concepts: Float[Array, "concepts"]
+    labels: Float[Any, "labels"]
+    concepts: Float[Any, "concepts"]
 
     @property
     def label_count(self) -> Float[Array, ""]:
@@ -78,6 +78,7 @@ class Method:
         privileged: Whether it trains with concepts.
         embedding_width: The setting that gives the width of its concept embedding, if it has one.
         upper_bound: Whether it reads concepts at test time, and so cannot be deployed.
+        refined: Whether a ridge model joins it, and its rare labels borrow from related ones.
         represent: What its linear head reads, if `adapt` can add labels to it.
         represent_concepts: Where true concepts lie in that space, if the head reads them too.
         concept_logits: Each concept's score for a stay, if it retrieves concepts.
@@ -90,6 +91,7 @@ class Method:
     privileged: bool = False
     embedding_width: str = ""
     upper_bound: bool = False
+    refined: bool = False
     represent: Callable[[Params, Priors, Stays, ModelSettings], Array] | None = None
     represent_concepts: Callable[[Params, Priors, Stays, ModelSettings], Array] | None = None
     concept_logits: Callable[[Params, Priors, Stays, ModelSettings], Array] | None = None

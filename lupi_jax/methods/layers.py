@@ -48,5 +48,5 @@ def init_cell(start: Start, features: int) -> Params:
     """The fields of a `CellWeights`, for the configured cell."""
     units = start.model.units
     columns = CELLS[start.model.cell].gates * units
-    matrices = (draw(start.rng, rows, columns, fan=units) for rows in (features, units))
-    return CellWeights(*matrices, np.zeros(4 * units, np.float32))._asdict()
+    matrices = [draw(start.rng, rows, columns, fan=units) for rows in (features, units)]
+    return dict(zip(CellWeights._fields, [*matrices, np.zeros(4 * units, np.float32)], strict=True))

@@ -116,6 +116,7 @@ LUPI = Method(
     defaults={"loss.matching": 3.0, "loss.contrastive": 0.03},
     privileged=True,
     embedding_width="width",
+    refined=True,
     represent=represent,
     represent_concepts=represent_concepts,
     concept_logits=concept_logits,

@@ -1,5 +1,6 @@
 """Baselines that never see a concept: an encoder and a linear head."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -57,6 +58,9 @@ def _encode_final_hour(
     return layers.residual(params, features)
 
 
-NO_PI = student(backbone.init, backbone.encode, "width", {"training.weight_decay": 1200.0})
+NO_PI = dataclasses.replace(
+    student(backbone.init, backbone.encode, "width", {"training.weight_decay": 1200.0}),
+    refined=True,
+)
 RNN_STUDENT = student(backbone.init_plain, backbone.encode_plain, "units", PLAIN)
 MLP_STUDENT = student(_init_final_hour, _encode_final_hour, "width", {"model.dropout": 0.1})

@@ -17,6 +17,7 @@ from lupi_jax.files import atomic, read_json, write_json
 from lupi_jax.methods.base import Priors
 from lupi_jax.model.model import Model, Predictor
 from lupi_jax.model.network import Ensemble
+from lupi_jax.model.refinement import Pooling, RandomFeatures, Refinement
 from lupi_jax.model.tabular import Linear, Trees
 from lupi_jax.settings.model import ModelSettings
 
@@ -118,4 +119,7 @@ def _predictor(kind: str, fields: dict[str, Any]) -> Predictor:
             "settings": ModelSettings(**fields["settings"]),
             "priors": Priors(*fields["priors"]),
         }
+        if fields["refinement"] is not None:
+            features, kernel, pooling = fields["refinement"]
+            fields["refinement"] = Refinement(RandomFeatures(*features), kernel, Pooling(*pooling))
     return {"ensemble": Ensemble, "linear": Linear, "trees": Trees}[kind](**fields)

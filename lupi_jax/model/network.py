@@ -1,7 +1,8 @@
 """A trained ensemble of networks, applied to any number of stays."""
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,42 +13,54 @@ from jaxtyping import Float32
 
 from lupi_jax.methods.base import Method, Params, Priors, Stays
 from lupi_jax.methods.neural import NEURAL
+from lupi_jax.model.refinement import Refinement, refine
 from lupi_jax.settings.model import ModelSettings
 from lupi_jax.training.devices import compiler_options
 
 
 @functools.cache
-def _compiled(function: Callable, model: ModelSettings) -> Callable:
-    return jax.jit(lambda *arrays: function(*arrays, model), compiler_options=compiler_options())
+def _compiled(function: Callable, *settings: Any) -> Callable:
+    options = compiler_options()
+    return jax.jit(lambda *arrays: function(*arrays, *settings), compiler_options=options)
 
 
-def apply_in_blocks(function: Callable[[Stays], Any], stays: Stays) -> np.ndarray:
-    """Applies `function` to blocks of one fixed size.
+def _in_blocks(calls: Sequence[Callable], *arrays: Any) -> Float32[np.ndarray, "calls stays out"]:
+    """Applies each call to blocks of stays that have one fixed size.
 
     So it compiles once, and a stay's result does not depend, even in its last bit, on how many
     other stays there are.
     """
-    size, count = 16 if jax.default_backend() == "cpu" else 512, len(stays.inputs.lengths)
+    leaves, structure = jax.tree.flatten(arrays)
+    size, count = 16 if jax.default_backend() == "cpu" else 512, len(leaves[0])
 
-    def pad(array: np.ndarray) -> np.ndarray:
-        out = np.zeros((max(-(-count // size), 1) * size, *array.shape[1:]), array.dtype)
-        out[:count] = array
-        return out
+    def block(array: np.ndarray, start: int) -> np.ndarray:
+        part = array[start : start + size]
+        if len(part) == size:
+            return part
+        return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)])
 
-    whole = jax.tree.map(pad, stays)
     starts = range(0, max(count, 1), size)
-    blocks = [function(jax.tree.map(lambda x, i=i: x[i : i + size], whole)) for i in starts]
-    return np.concatenate(blocks)[:count]
+    blocks = [structure.unflatten([block(leaf, start) for leaf in leaves]) for start in starts]
+    results = [[call(*arguments) for arguments in blocks] for call in calls]
+    return np.stack([np.concatenate(parts)[:count] for parts in results])
+
+
+def _apply(calls: Sequence[functools.partial], *arrays: Any) -> Any:
+    """Host arrays go in blocks. JAX arrays are being traced for export, and go whole."""
+    if isinstance(jax.tree.leaves(arrays)[0], np.ndarray):
+        return _in_blocks(calls, *arrays)
+    return jnp.stack([inspect.unwrap(call.func)(*call.args, *arrays) for call in calls])
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Members of one neural method, whose logits are averaged."""
+    """Members of one neural method, whose logits are averaged and then perhaps refined."""
 
     network: str
     settings: ModelSettings
     members: list[Params]
     priors: Priors
+    refinement: Refinement | None = None
 
     @property
     def method(self) -> Method:
@@ -55,23 +68,24 @@ class Ensemble:
         return NEURAL[self.network]
 
     @functools.cached_property
-    def _on_device(self) -> tuple[list[Params], Priors]:
-        return jax.device_put((self.members, self.priors), jax.local_devices()[0])
+    def _on_device(self) -> tuple[list[Params], Priors, Refinement | None]:
+        with jax.ensure_compile_time_eval():
+            weights = (self.members, self.priors, self.refinement)
+            return jax.device_put(weights, jax.local_devices()[0])
 
     def each(self, function: Callable, stays: Stays) -> Float32[np.ndarray, "members stays out"]:
         """One of the method's functions of stays, for every member."""
-        if isinstance(stays.inputs.lengths, jax.Array):  # Being exported.
-            members, priors = jax.tree.map(jnp.asarray, (self.members, self.priors))
-            return jnp.stack([function(p, priors, stays, self.settings) for p in members])
-        members, priors = self._on_device
+        members, priors, _ = self._on_device
         compiled = _compiled(function, self.settings)
-        calls = [functools.partial(compiled, params, priors) for params in members]
-        return np.stack([apply_in_blocks(call, stays) for call in calls])
+        return _apply([functools.partial(compiled, params, priors) for params in members], stays)
 
     def logits(self, stays: Stays) -> Float32[np.ndarray, "stays labels"]:
-        """The mean logit of each label."""
-        labels = np.count_nonzero(self.priors.labels)
-        return self.each(self.method.predict, stays)[..., :labels].mean(0)
+        """Each label's logit."""
+        logits = self.each(self.method.predict, stays).mean(0)
+        if self.refinement is not None:
+            call = functools.partial(_compiled(refine), self._on_device[2])
+            logits = _apply([call], stays.inputs, logits)[0]
+        return logits[:, : np.count_nonzero(self.priors.labels)]
 
     def representation(
         self, stays: Stays, of_concepts: bool = False

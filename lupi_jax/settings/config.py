@@ -70,7 +70,7 @@ def flatten(nested: Any, prefix: str = "") -> dict[str, Any]:
     """A `Config`, a `ConfigDict` or nested dictionaries, by dotted name."""
     if isinstance(nested, Config):
         nested = dataclasses.asdict(nested)
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         is_section = hasattr(value, "items")
         flat |= flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
@@ -119,8 +119,8 @@ def default_config() -> "ConfigDict":
 
 def _checked(name: str, value: Any) -> Any:
     field = declaration(name)
-    kind, rules = typing.get_origin(field.type) or field.type, field.metadata
-    given = value
+    kind: Any = typing.get_origin(field.type) or field.type
+    rules, given = field.metadata, value
     if kind is str and isinstance(value, Path | int) and not isinstance(value, bool):
         value = str(value)
     elif (kind is float and type(value) is int) or (kind is tuple and isinstance(value, list)):

@@ -29,6 +29,12 @@ class ModelSettings:
         AUTO, "The chance that a variable is dropped whole from a training stay.", low=0, high=0.95
     )
     mixup: bool = option(True, "Whether to train on blends of two stays.")
+    refine: bool = option(
+        True, "Whether a ridge model joins the networks, for methods on the default's encoder."
+    )
+    hierarchy: bool = option(
+        True, "Whether, in refining, a rare ICD code borrows from the others of its chapter."
+    )
     precision: str = option(
         "float32", "Operands of the cell's matrix products.", choices=("float32", "bfloat16")
     )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Bool, Int, UInt32
 
 LANE = 8
 
@@ -18,8 +18,8 @@ class Batch(NamedTuple):
     """What a loss receives: a device's slots, lane after lane."""
 
     data: Any
-    valid: Bool[Array, "batch"]
-    seeds: UInt32[Array, "batch"]
+    valid: Bool[Any, "batch"]
+    seeds: UInt32[Any, "batch"]
 
 
 class Plan:

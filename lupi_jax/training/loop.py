@@ -204,7 +204,7 @@ class _Run:
             return
         state = fetch(self.state)
         self._require_finite(state)
-        progress = {"step": self.step, "stage_start": self.stage_start}
+        progress: dict[str, Any] = {"step": self.step, "stage_start": self.stage_start}
         progress |= {"sums": self.sums, "curves": self.curves}
         checkpoints.save(self.saving.folder, self.step, (state, self.best), progress)
         self.saved_at = time.monotonic()

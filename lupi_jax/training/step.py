@@ -101,9 +101,14 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
 
     def members(*args: Any) -> tuple[State, dict[str, Array]]:
         *stacked, count = args
+
+        def one(arrays: Any) -> tuple[State, dict[str, Array]]:
+            state, constants, schedule, batches = arrays
+            return member(state, constants, schedule, batches, count)
+
         if jax.default_backend() == "cpu":  # In turn, so that one member's weights stay in cache.
-            return jax.lax.map(lambda one: member(*one, count=count), stacked)
-        return jax.vmap(functools.partial(member, count=count))(*stacked)
+            return jax.lax.map(one, stacked)
+        return jax.vmap(one)(stacked)
 
     specs = (BY_MEMBER, BY_MEMBER, BY_MEMBER, BY_MEMBER_AND_SLOT, PartitionSpec())
     sharded = jax.shard_map(members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER)
