@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lupi_jax.commands.evaluate import training_split
+from lupi_jax.commands import seen
 from lupi_jax.commands.inputs import data_digest
 from lupi_jax.commands.train import write_results
 from lupi_jax.commands.workdir import Claim, locked
@@ -73,18 +73,22 @@ def adapt(
         log.info(
             "Added %d labels from %s stays: %s.", len(labels), f"{len(cases):,}", ", ".join(labels)
         )
+        fitted_on = np.concatenate(
+            [seen.read(Path(workdir)), seen.hashes(model.features, stays, cases)]
+        )
         if not (out / "model").exists():
+            seen.write(out, fitted_on)
             model_folder.save(adapted, out / "model")
-        scored = score(adapted, stays, split.test)
+        scored = score(adapted, stays, seen.unseen(fitted_on, model.features, stays, split.test))
         return write_results(out, scored, stays.account, model.features.statics)
 
 
 def _split(model: Model, cohort: Cohort) -> Split:
-    """As the model was trained, or as the cohort says; otherwise every stay is a case."""
-    fold = model.training["split"]["test_fold"]
+    """As the cohort says, with the test fold of the training; otherwise every stay is a case."""
+    fold = model.training["test_fold"]
     has_fold = cohort.fold is not None and fold in cohort.fold
     settings = DataSettings(test_fold=fold if has_fold else "", test_fraction=0)
-    return training_split(model, cohort) or split_cohort(cohort, settings)
+    return split_cohort(cohort, settings)
 
 
 def _new_labels(model: Model, cohort: Cohort, cases: np.ndarray) -> list[str]:

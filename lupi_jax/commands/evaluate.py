@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from lupi_jax.commands import seen
 from lupi_jax.commands.train import write_results
 from lupi_jax.commands.workdir import locked
-from lupi_jax.data.cohort import Cohort, Tables
-from lupi_jax.data.splits import Split, split_cohort
+from lupi_jax.data.cohort import Tables
 from lupi_jax.errors import InputError
 from lupi_jax.files import fingerprint
-from lupi_jax.fitting.runs import score, stay_digest
+from lupi_jax.fitting.runs import score
 from lupi_jax.model.folder import load
-from lupi_jax.model.model import Model
-from lupi_jax.settings.data import DataSettings
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +27,7 @@ def evaluate(
     *,
     trust: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Scores every stay of a cohort; of the cohort that the model trained on, only the test stays.
+    """Scores the stays of a cohort, less those of any patient that the model was fitted on.
 
     Args:
         workdir: Holds the model.
@@ -52,20 +50,10 @@ def evaluate(
             f"include {', '.join(map(repr, stays.labels[:3]))}."
         )
     log.info("The cohort has %d of the model's %d labels.", shared, len(model.labels))
-    rows = np.arange(len(stays))
-    if split := training_split(model, stays):
-        rows = split.test
-        log.info("The model was trained on this cohort, so only its test stays are scored.")
+    rows = seen.unseen(seen.read(Path(workdir)), model.features, stays, np.arange(len(stays)))
     if out is None:
         name = Path(stays.name).resolve()
         out = Path(workdir) / "evaluations" / f"{name.name[:40]}-{fingerprint([], name)[:8]}"
     with locked(Path(out)):
         scored = score(model, stays, rows)
         return write_results(Path(out), scored, stays.account, model.features.statics)
-
-
-def training_split(model: Model, cohort: Cohort) -> Split | None:
-    """The split that the model was trained with, if this is the cohort that it was trained on."""
-    if stay_digest(cohort) != model.training["stay_digest"]:
-        return None
-    return split_cohort(cohort, DataSettings(**model.training["split"]))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lupi_jax.commands import seen
 from lupi_jax.commands.inputs import data_digest, training_cohort
 from lupi_jax.commands.workdir import Claim, default_workdir, locked
 from lupi_jax.data.cohort import Tables
@@ -63,6 +64,7 @@ def train(
         if trained:
             fitted = Fitted(trained, fitted.curves, dataset)
         elif is_primary():
+            seen.write(folder, seen.hashes(dataset.features, stays, dataset.rows))
             model_folder.save(fitted.model, folder / "model")
         curves = {config.method: fitted.curves} if fitted.curves else {}
         scored, statics = fitted.scored(seed=config.seed), dataset.features.statics

@@ -1,6 +1,5 @@
 """Any method, from a dataset to a calibrated model and its scores on the test stays."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -79,14 +78,12 @@ def fit(runs: Sequence[Run], saving: Saving | None = None) -> list[Fitted]:
 
 
 def _model(run: Run, predictor: Predictor, held_out: HeldOut) -> Model:
-    dataset, data = run.dataset, run.config.data
+    dataset = run.dataset
     concepts = run.concepts.names if isinstance(run, NetworkRun) and run.concepts else []
     training = {
         "stays": {name: len(rows) for name, rows in dataset.split._asdict().items()},
         "positives": dataset.positives.tolist(),
-        "stay_digest": stay_digest(dataset.cohort),
-        "split": {k: getattr(data, k) for k in ("test_fold", "test_fraction", "split_seed")}
-        | {"ignore": [c for c in data.ignore if c.lower() in ("split", "fold", "patient_id")]},
+        "test_fold": run.config.data.test_fold,
     }
     return Model(
         run.config.method,
@@ -99,11 +96,6 @@ def _model(run: Run, predictor: Predictor, held_out: HeldOut) -> Model:
         fit_calibration(*held_out),
         training,
     )
-
-
-def stay_digest(cohort: Cohort) -> str:
-    """Recognises a cohort by its whole set of stay ids, without revealing one."""
-    return hashlib.sha256("\n".join(sorted(cohort.stay_ids)).encode()).hexdigest()
 
 
 def score(

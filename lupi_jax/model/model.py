@@ -42,8 +42,7 @@ class Model:
         labels: The predictor's labels, then the added ones.
         concepts: The vocabulary.
         calibration: From logits to probabilities, and each label's threshold.
-        training: Counts of the training data: `stays` by split, and `positives` by label. Also
-            `stay_digest` and `split`, by which the training cohort is recognised and split again.
+        training: `stays` by split, training `positives` by label, and the `test_fold`.
     """
 
     method: str
