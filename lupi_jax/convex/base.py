@@ -57,8 +57,16 @@ class ConvexEstimator(BaseEstimator):
     def _scores(self, x: Matrix, tasks: ArrayLike | None = None) -> Predictions:
         raise NotImplementedError
 
+    def _forget(self, *names: str) -> None:
+        """Drops attributes of an earlier fit that this one may not set."""
+        for name in names:
+            if hasattr(self, name):
+                delattr(self, name)
+
     def _solve(self, solver: Solver, prepared: Prepared) -> Self:
         check_positive(self, "lam", zero=self._lam_may_be_zero)
+        if hasattr(self, "C"):
+            check_positive(self, "C")
         problem = prepared.pose()
         result = solver(problem)
         prepared.store(np.asarray(result.weights))

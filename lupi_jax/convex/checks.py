@@ -15,6 +15,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from lupi_jax.convex.packing import Codes, Matrix, Targets
 from lupi_jax.errors import InputError, suggest
 
+# Products of several such numbers must not overflow.
+LARGEST_VALUE = 1e50
+
 Names = Shaped[np.ndarray, " names"]
 
 
@@ -35,9 +38,20 @@ def check_choice(model: BaseEstimator, name: str, choices: Collection[str | None
         raise InputError(f"{name} must be one of {list(choices)}; got {value!r}.{hint}")
 
 
+def check_size(values: Shaped[np.ndarray, "rows ..."], name: str) -> None:
+    largest = max(float(values.max()), -float(values.min()))
+    if largest > LARGEST_VALUE:
+        raise InputError(
+            f"{name} holds a value of size {largest:.3g}, too large to fit. Rescale it."
+        )
+
+
 def encode(values: ArrayLike, rows: int, name: str) -> tuple[Names, Codes]:
     """The sorted distinct values, and each row's position among them."""
-    values = np.asarray(values)
+    given, values = values, np.asarray(values)
+    if values.dtype.kind == "U" and not isinstance(given, np.ndarray):
+        # NumPy would turn a NaN among strings into the name "nan".
+        values = np.array(given, object)
     if values.shape != (rows,):
         raise InputError(f"{name} must hold {rows} values in one dimension; got {values.shape}.")
     try:
@@ -74,13 +88,15 @@ def check_weights(sample_weight: ArrayLike | None, shape: tuple[int, ...]) -> Ta
     return weight.reshape(shape[0], -1)
 
 
-def shares(weight: Targets, task: Codes) -> Targets:
-    """Weights that average within each task, and then over tasks."""
+def shares(weight: Targets, task: Codes, outputs: int) -> Targets:
+    """Weights that average within each task, and then over tasks or the columns of y."""
     if weight.shape[1] > 1:
         totals = weight.sum(axis=0)
-        return weight / np.where(totals > 0, totals, 1) / weight.shape[1]
+        return weight / np.where(totals > 0, totals, 1) / outputs
     totals = np.bincount(task, weight[:, 0])
-    return weight / np.where(totals > 0, totals, 1)[task, None] / np.count_nonzero(totals)
+    return (
+        weight / np.where(totals > 0, totals, 1)[task, None] / (np.count_nonzero(totals) * outputs)
+    )
 
 
 class Data(NamedTuple):
@@ -132,10 +148,13 @@ def training_data(
         target = target.toarray()
     if not is_classifier(model) and target.dtype.kind not in "biuf":
         target = check_array(target, ensure_2d=False, dtype=float, input_name="y")
+    check_size(x, "X")
     if target.ndim == 2 and tasks is not None:
         if target.shape[1] > 1:
             raise InputError("Give either tasks, or a y with a column for each task; not both.")
         target = target[:, 0]
+    if not is_classifier(model):
+        check_size(target, "y")
     weight = check_weights(sample_weight, target.shape)
     names: Any = np.arange(target.shape[1] if target.ndim == 2 else 1)
     task = np.zeros(len(x), int)
@@ -148,9 +167,7 @@ def training_data(
         names = names if tasks is None else names[used]
     if is_classifier(model):
         model.classes_ = _find_classes(model, target)
-    weight = shares(weight, task)
-    if target.ndim == 2 and weight.shape[1] == 1:
-        weight /= target.shape[1]
+    weight = shares(weight, task, target.size // len(target))
     return Data(x, as_targets(model, target), weight, task, names, target.ndim == 2)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from lupi_jax.convex.base import MAX_ITER, TOL, ConvexEstimator, Predictions, Prepared
-from lupi_jax.convex.checks import check_positive, new_rows, training_data
+from lupi_jax.convex.checks import new_rows, training_data
 from lupi_jax.convex.packing import Matrix, pack_shared
 from lupi_jax.convex.solvers.problem import Problem
 from lupi_jax.convex.solvers.regularisers import GroupNorm
@@ -55,7 +55,6 @@ class CrammerSingerSVM(ClassifierMixin, ConvexEstimator):
         packed = pack_shared(data.x, data.y, data.weight, intercept=bool(self.fit_intercept))
 
         def pose() -> Problem:
-            check_positive(self, "C")
             lam: Any = np.float64(self.lam)
             penalty = GroupNorm(lam) if lam else None
             return packed.problem(self.loss, penalty, ridge=0.5, loss_factor=self.C)

@@ -27,7 +27,7 @@ PENALTIES = {"shared_mean": SharedMean, "nuclear": NuclearNorm, "group_lasso": G
 class _MultiTask(ConvexEstimator):
     def __init__(
         self,
-        penalty: str = "shared_mean",
+        penalty: str = "group_lasso",
         lam: float = 0.01,
         *,
         fit_intercept: bool = True,
@@ -51,8 +51,7 @@ class _MultiTask(ConvexEstimator):
         check_choice(self, "kernel", (None, *kernels.KERNELS))
         data = training_data(self, X, y, matrix=True, **params)
         self.tasks_, self._is_matrix = data.task_names, data.is_matrix
-        for stale in ("coef_", "dual_coef_"):
-            vars(self).pop(stale, None)
+        self._forget("coef_", "dual_coef_", "support_vectors_")
         return self._prepare_linear(data) if self.kernel is None else self._prepare_kernel(data)
 
     def _prepare_linear(self, data: Data) -> Prepared:
@@ -79,7 +78,7 @@ class _MultiTask(ConvexEstimator):
         check_positive(self, "mean_weight", *(["gamma"] if self.gamma is not None else []))
         weights = np.broadcast_to(data.weight, data.y.shape)
         advice = "Each label of a row counts as one. Use kernel=None, or sample the rows."
-        kernels.check_rows(np.count_nonzero(weights), advice)
+        kernels.check_rows(int(np.count_nonzero(weights)), advice)
         row, column = np.nonzero(weights)
         x, task, weight = data.x[row], data.task[row] + column, weights[row, column]
         self.kernel_ = kernels.choose_kernel(str(self.kernel), self.gamma, x, weight)
@@ -167,7 +166,7 @@ class MultiTaskClassifier(TaskClassifier, _MultiTask):
     def __init__(
         self,
         loss: str = "logistic",
-        penalty: str = "shared_mean",
+        penalty: str = "group_lasso",
         lam: float = 0.01,
         *,
         fit_intercept: bool = True,
@@ -191,5 +190,5 @@ class MultiTaskClassifier(TaskClassifier, _MultiTask):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output, tags.classifier_tags.multi_label = False, True
+        tags.classifier_tags.multi_label = True
         return tags

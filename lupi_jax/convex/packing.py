@@ -55,7 +55,7 @@ class Packed:
         ridge: float | None = None,
         loss_factor: float = 1.0,
     ) -> Problem:
-        """`loss` is squared, logistic, hinge or multiclass. With no penalty, all columns are free."""
+        """`loss` names one of LOSSES. With no penalty and no ridge, every column is free."""
         y, weight = self.y, self.weight if loss_factor == 1 else self.weight * loss_factor
         # Each loss at a score of zero, with y of -1 or 1, or one-hot.
         at_zero = np.sum(weight * y**2) * (np.log(2) if loss == "logistic" else 1.0)
@@ -100,7 +100,7 @@ def pack_shared(
     centre = np.zeros((1, real))
     if intercept:
         centre = _task_means(x, weight.sum(axis=1), np.zeros(1, int))
-    design = np.zeros((rows + extra, features + free.shape[1]))
+    design: Any = np.zeros((rows + extra, features + free.shape[1]))
     np.subtract(x, centre, out=design[:rows, :real])
     design[:rows, features:] = free
     y, weight = (np.vstack([one, np.zeros((extra, one.shape[1]))]) for one in (y, weight))
@@ -122,7 +122,8 @@ def pack_tasks(
     features = max(real, LEAST_FEATURES)
     centre = _task_means(x, weight, starts) if intercept else np.zeros((len(sizes), real))
 
-    length, owner = bucket(sizes.max()), None
+    length = bucket(sizes.max())
+    owner: Any = None
     chunks = np.ones_like(sizes)
     if length > max(2.5 * sizes.mean(), features):
         length = bucket(max(sizes.mean(), features))
@@ -131,7 +132,7 @@ def pack_tasks(
         owner = np.pad(owner, (0, bucket(len(owner)) - len(owner)))
     shape = (len(sizes) if owner is None else len(owner), length)
     slot = np.arange(len(x)) + ((np.cumsum(chunks) - chunks) * length - starts)[task]
-    design = np.zeros((shape[0] * length, features + intercept))
+    design: Any = np.zeros((shape[0] * length, features + intercept))
     design[slot, :real] = x - centre[task] if intercept else x
     design[slot, features:] = 1
     packed = np.zeros((2, len(design)))
@@ -144,7 +145,8 @@ def pack_tasks(
 def for_least_squares(packed: Packed, *, intercept: bool, compress: bool = True) -> Packed:
     """The same squared loss with centred targets and, by QR, no more rows than columns."""
     design, y, weight = packed.design, packed.y, packed.weight
-    x, shared = np.asarray(design.x), isinstance(design, SharedDesign)
+    x: Any = design.x
+    shared = isinstance(design, SharedDesign)
     if intercept:
         owner = getattr(design, "task", None)
         sums, totals = (np.sum(one, axis=0 if shared else 1) for one in (weight * y, weight))
@@ -158,7 +160,7 @@ def for_least_squares(packed: Packed, *, intercept: bool, compress: bool = True)
     if not compress or root.shape[-1] > 1 or x.shape[-2] <= columns + targets.shape[-1]:
         return packed
     with blas_threads(columns):
-        upper = np.linalg.qr(np.concatenate([x, targets], axis=-1) * root, mode="r")
+        upper: Any = np.linalg.qr(np.concatenate([x, targets], axis=-1) * root, mode="r")
     # One last row with no features carries what no weights can explain.
     upper[..., columns, :] = np.linalg.norm(upper[..., columns:, :], axis=-2)
     x, y = upper[..., : columns + 1, :columns], upper[..., : columns + 1, columns:]

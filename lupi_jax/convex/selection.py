@@ -1,5 +1,6 @@
 """The choice of `lam` by cross-validation along warm-started paths."""
 
+import itertools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -39,9 +40,9 @@ def _dealt(strata: Codes, count: int) -> list[tuple[Rows, Rows]]:
 
 
 def _delegate(name: str) -> Any:
-    def method(self: "LamCV", X: ArrayLike, *args: Any, **params: Any) -> Any:
+    def method(self: "LamCV", X: ArrayLike, **params: Any) -> Any:
         check_is_fitted(self)
-        return getattr(self.best_estimator_, name)(X, *args, **params)
+        return getattr(self.best_estimator_, name)(X, **params)
 
     method.__name__, method.__doc__ = name, f"Calls `{name}` of `best_estimator_`."
     return available_if(lambda self: hasattr(self.estimator, name))(method)
@@ -93,7 +94,7 @@ class LamCV(MetaEstimatorMixin, BaseEstimator):
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def _values(self, X: ArrayLike, y: ArrayLike, params: dict[str, Any]) -> Predictions:
-        if isinstance(self.lams, numbers.Integral) and self.over == "lam" and self.lams > 0:
+        if isinstance(self.lams, numbers.Integral) and self.over == "lam" and int(self.lams) > 0:
             return self.estimator.lam_grid(X, y, int(self.lams), self.span, **params)
         if np.ndim(self.lams) != 1 or np.size(self.lams) == 0:
             raise InputError(f"lams must list the values of {self.over} to try; got {self.lams!r}.")
@@ -125,41 +126,33 @@ class LamCV(MetaEstimatorMixin, BaseEstimator):
         known = not getattr(self.estimator, "predicts_new_tasks", False)
         if known:
             test = test[np.isin(task[test], task[train])]
-        held, models = (
-            part(test),
-            self.estimator.path(
-                _safe_indexing(X, train), y[train], values, over=self.over, **part(train)
-            ),
-        )
-        x = None
-        for model in models:
-            if x is None:
-                x, target = (
-                    checks.new_rows(model, _safe_indexing(X, test)),
-                    checks.as_targets(model, y[test]),
-                )
-                weight = checks.check_weights(held.get("sample_weight"), y[test].shape)
-                weight = checks.shares(weight, task[test]) / (
-                    target.shape[1] if y.ndim == 2 and weight.shape[1] == 1 else 1
-                )
-                if known and model.loss == "logistic" and getattr(model, "fit_intercept", False):
-                    weight = weight * _has_both_classes(model, y, task, train, params)[task[test]]
+        if len(test) == 0:
+            raise InputError("A fold holds out no row of a task that it trains on. Check groups.")
+        rows, held = _safe_indexing(X, train), part(test)
+        models = self.estimator.path(rows, y[train], values, over=self.over, **part(train))
+        first = next(models)
+        x = checks.new_rows(first, _safe_indexing(X, test))
+        target = checks.as_targets(first, y[test])
+        weight = checks.check_weights(held.get("sample_weight"), y[test].shape)
+        weight = checks.shares(weight, task[test], y[0].size)
+        if known and first.loss == "logistic" and getattr(first, "fit_intercept", False):
+            weight = weight * _has_both_classes(first, y, task, train, params)[task[test]]
+        given = {name: held[name] for name in held.keys() & {"sample_weight"}}
+        for model in itertools.chain([first], models):
             scores = model._scores(x, held.get("tasks"))
             if self.scoring is None:
-                yield -float(
-                    np.sum(weight * _losses(model.loss, target, scores.reshape(len(x), -1)))
-                )
+                yield -np.sum(weight * _losses(model.loss, target, scores.reshape(len(x), -1)))
             else:
-                given = {name: held[name] for name in held.keys() & {"sample_weight"}}
                 yield self.scoring(y[test], scores, **given)
 
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, *, groups: ArrayLike | None = None, **params: Any
-    ) -> Self:
-        """`groups` are kept whole in the folds: patients, say. `params` go to the estimator's fit."""
+    def fit(self, X: Any, y: Any, *, groups: ArrayLike | None = None, **params: Any) -> Self:
+        """`groups`, such as patients, stay whole in the folds. `params` go to each `fit`."""
+        if y is None:
+            raise InputError("LamCV requires y to be passed, but the target y is None.")
         params = {name: value for name, value in params.items() if value is not None}
         X, y, groups, *others = indexable(X, np.asarray(y), groups, *params.values())
         params = dict(zip(params, others, strict=True))
+        y = y if is_classifier(self) else y.astype(float)
         values = self._values(X, y, params)
         splits = self._splits(X, y, groups, _task_codes(params, len(y)))
         folds = [self._fold(X, y, values, train, test, params) for train, test in splits]
@@ -183,7 +176,11 @@ class LamCV(MetaEstimatorMixin, BaseEstimator):
     predict = _delegate("predict")
     predict_proba = _delegate("predict_proba")
     decision_function = _delegate("decision_function")
-    score = _delegate("score")
+
+    def score(self, X: ArrayLike, y: ArrayLike, **params: Any) -> float:
+        """Calls `score` of `best_estimator_`."""
+        check_is_fitted(self)
+        return self.best_estimator_.score(X, y, **params)
 
 
 def _task_codes(params: dict[str, Any], rows: int) -> Codes:

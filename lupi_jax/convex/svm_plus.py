@@ -1,5 +1,7 @@
 """Vapnik and Vashist's SVM+, in which privileged features explain the slacks."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,18 +11,21 @@ from sklearn.utils.validation import check_array
 
 from lupi_jax.convex import kernels
 from lupi_jax.convex.base import MAX_ITER, TOL, BinaryClassifier, Predictions, Prepared
-from lupi_jax.convex.checks import check_choice, check_positive, training_data
-from lupi_jax.convex.packing import Matrix, pack_shared
+from lupi_jax.convex.checks import check_choice, check_positive, check_size, training_data
+from lupi_jax.convex.packing import Matrix, Targets, Vector, pack_shared
 from lupi_jax.convex.solvers.losses import Hinge
 from lupi_jax.convex.solvers.problem import Problem
 from lupi_jax.errors import InputError
+
+Keep = Callable[[Vector, Vector], None]
 
 
 class SVMPlus(BinaryClassifier):
     """An SVM whose slacks are a function of features z that exist only in training.
 
     Minimises (1/2) |w|^2 + (lam/2) |v|^2 + C sum_i s_i, where s_i = v . z_i + c,
-    subject to y_i (w . x_i + b) >= 1 - s_i and s_i >= 0, for y of -1 or 1.
+    subject to y_i (w . x_i + b) >= 1 - s_i and s_i >= 0, for y of -1 or 1. The intercepts b
+    and c are free. Fitted without z, it warns and is the ordinary SVM.
 
     Args:
         C: The weight of the summed slack.
@@ -30,7 +35,6 @@ class SVMPlus(BinaryClassifier):
         privileged_kernel: The same on z; `kernel` by default. Unless both kernels are linear, at
             most 5,000 rows are accepted.
         privileged_gamma: The same on z.
-        fit_intercept: Whether to fit b. The slacks always have their intercept c.
         tol: The duality gap at which to stop, relative to the objective.
         max_iter: The most iterations.
 
@@ -39,7 +43,7 @@ class SVMPlus(BinaryClassifier):
         intercept_: b, as one value.
         slack_: s for each training row.
         privileged_coef_: v; with the linear privileged kernel only.
-        privileged_intercept_: c.
+        privileged_intercept_: c; likewise.
     """
 
     loss = "hinge"
@@ -54,13 +58,12 @@ class SVMPlus(BinaryClassifier):
         gamma: float | None = None,
         privileged_kernel: str | None = None,
         privileged_gamma: float | None = None,
-        fit_intercept: bool = True,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
     ) -> None:
         self.C, self.lam, self.kernel, self.gamma = C, lam, kernel, gamma
         self.privileged_kernel, self.privileged_gamma = privileged_kernel, privileged_gamma
-        self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
+        self.tol, self.max_iter = tol, max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, privileged: ArrayLike | None = None) -> Self:
         """`privileged` has a row for each row of X. Predictions never need it."""
@@ -79,57 +82,72 @@ class SVMPlus(BinaryClassifier):
         check_positive(self, *(name for name in widths if getattr(self, name) is not None))
         privileged = params.pop("privileged", None)
         data = training_data(self, X, y, **params)
-        x, signs, rows = data.x, data.y, len(data.x)
-        z = _check_privileged(privileged, rows)
-        for stale in ("coef_", "privileged_coef_"):
-            vars(self).pop(stale, None)
+        x, rows = data.x, len(data.x)
+        z = None if privileged is None else _check_privileged(privileged, rows)
+        self._forget("coef_", "dual_coef_", "support_vectors_", "privileged_coef_", "slack_")
 
-        names = (self.kernel, self.privileged_kernel or self.kernel)
-        if set(names) != {"linear"}:
+        z_kernel = self.privileged_kernel or self.kernel
+        if {self.kernel, z_kernel} != {"linear"}:
             advice = "Use linear kernels, or sample the rows."
             kernels.check_rows(rows, advice, kernels.MAX_KERNEL_ROWS // 2)
         factor = None
-        if names[0] != "linear":
-            self.kernel_ = kernels.choose_kernel(names[0], self.gamma, x, np.ones(rows))
+        if self.kernel != "linear":
+            self.kernel_ = kernels.choose_kernel(self.kernel, self.gamma, x, np.ones(rows))
             factor = kernels.factor(self.kernel_(x, x))
             self.support_vectors_, x = x[factor.support], factor.features
-        if names[1] != "linear":
-            kernel = kernels.choose_kernel(names[1], self.privileged_gamma, z, np.ones(rows))
-            z = kernels.factor(kernel(z, z)).features
 
-        # Each row gives two scores: the margin plus the slack, and the slack.
-        x_mean, z_mean = x.mean(axis=0) * bool(self.fit_intercept), z.mean(axis=0)
-        ones, zeros, split = np.ones_like(signs), np.zeros_like(signs), x.shape[1]
+        def keep(w: Vector, b: Vector) -> None:
+            self.intercept_ = b
+            if factor is None:
+                self.coef_ = w[None].copy()
+            else:
+                self.dual_coef_ = factor.dual_coef(w)
+
+        if z is None:
+            return self._prepare_plain(x, data.y, keep)
+        if z_kernel != "linear":
+            kernel = kernels.choose_kernel(z_kernel, self.privileged_gamma, z, np.ones(rows))
+            z = kernels.factor(kernel(z, z)).features
+        return self._prepare_plus(x, z, data.y, keep)
+
+    def _prepare_plain(self, x: Matrix, signs: Targets, keep: Keep) -> Prepared:
+        message = "SVMPlus was given no privileged features, so it fits an ordinary SVM."
+        warnings.warn(f"{message} Pass them as fit(X, y, privileged=Z).", stacklevel=5)
+        packed = pack_shared(x, signs, np.ones_like(signs), intercept=True)
+
+        def store(weights: Matrix) -> None:
+            coef, intercept = packed.unpack(weights)
+            keep(coef[0], intercept)
+
+        return Prepared(lambda: packed.problem("hinge", ridge=0.5, loss_factor=self.C), store)
+
+    def _prepare_plus(self, x: Matrix, z: Matrix, signs: Targets, keep: Keep) -> Prepared:
+        """Each row gives two scores: the margin plus the slack, and the slack."""
+        x_mean, z_mean, (rows, split) = x.mean(axis=0), z.mean(axis=0), x.shape
+        ones, zeros = np.ones_like(signs), np.zeros_like(signs)
         design = np.block([[signs * (x - x_mean), z - z_mean], [np.zeros_like(x), z - z_mean]])
-        free = np.block([[ones, signs * bool(self.fit_intercept)], [ones, zeros]])
-        target = np.vstack([ones, zeros])
+        free, target = np.block([[ones, signs], [ones, zeros]]), np.vstack([ones, zeros])
         packed = pack_shared(design, target, np.ones_like(target), intercept=False, free=free)
 
         def pose() -> Problem:
             # The multipliers of the constraints sum to C n, so a price above that for breaking one
             # is an exact penalty; the slack itself costs C.
-            check_positive(self, "C")
-            price, low = 1.1 * self.C * rows, -self.C * (1 - packed.y) * packed.weight
-            ridge = np.where(np.arange(packed.features) < split, 0.5, self.lam / 2)
-            arrays: Any = (packed.y, price * packed.weight, low, ridge, np.float64(self.C * rows))
-            return Problem(
-                packed.design, Hinge(*arrays[:3]), arrays[3], None, arrays[4], len(ridge)
-            )
+            whole: Any = np.float64(self.C * rows)
+            low = -self.C * (1 - packed.y) * packed.weight
+            arrays: Any = (packed.y, 1.1 * whole * packed.weight, low)
+            ridge: Any = np.where(np.arange(packed.features) < split, 0.5, self.lam / 2)
+            return Problem(packed.design, Hinge(*arrays), ridge, None, whole, packed.features)
 
         def store(weights: Matrix) -> None:
             w, v, (c, b) = weights[0, :split], weights[0, split : packed.real], weights[0, -2:]
-            self.intercept_ = np.array([b - w @ x_mean])
+            keep(w, np.array([b - w @ x_mean]))
             slack = (z - z_mean) @ v + c
             # Raising c mends what rounding leaves of a broken constraint, within its price.
             broken = np.maximum(1 - signs[:, 0] * (x @ w + self.intercept_), 0) - slack
             lift = max(broken.max(), 0)
-            self.slack_, self.privileged_intercept_ = slack + lift, c + lift - v @ z_mean
-            if factor is None:
-                self.coef_ = w[None].copy()
-            else:
-                self.dual_coef_ = factor.dual_coef(w)
-            if names[1] == "linear":
-                self.privileged_coef_ = v.copy()
+            self.slack_ = slack + lift
+            if (self.privileged_kernel or self.kernel) == "linear":
+                self.privileged_coef_, self.privileged_intercept_ = v.copy(), c + lift - v @ z_mean
 
         return Prepared(pose, store)
 
@@ -143,10 +161,9 @@ class SVMPlus(BinaryClassifier):
         )
 
 
-def _check_privileged(privileged: ArrayLike | None, rows: int) -> Matrix:
-    if privileged is None:
-        raise InputError("SVMPlus needs privileged features: fit(X, y, privileged=Z).")
+def _check_privileged(privileged: ArrayLike, rows: int) -> Matrix:
     z = check_array(privileged, dtype=np.float64, ensure_2d=False, input_name="privileged")
     if len(z) != rows:
         raise InputError(f"privileged has {len(z)} rows, but X has {rows}.")
+    check_size(z, "privileged")
     return z.reshape(rows, -1)

@@ -70,15 +70,14 @@ def start(problem: Problem) -> tuple[Spectrum, State]:
     metric = jnp.where(metric > 0, metric, 1)
 
     scaled = weighted / jnp.sqrt(metric)
-    whole = isinstance(design, SharedDesign) or design.task is None
-    if whole and x.shape[-2] < x.shape[-1]:
+    owner = getattr(design, "task", None)
+    if owner is None and x.shape[-2] < x.shape[-1]:
         vectors, singular, _ = jnp.linalg.svd(scaled.mT, full_matrices=False)
         values = singular**2
     else:
         gram = scaled.mT @ scaled
-        values, vectors = jnp.linalg.eigh(
-            gram if whole else jax.ops.segment_sum(gram, design.task, design.tasks)
-        )
+        gram = gram if owner is None else jax.ops.segment_sum(gram, owner, design.tasks)
+        values, vectors = jnp.linalg.eigh(gram)
     weights, scores = jnp.zeros(problem.shape), jnp.zeros_like(problem.loss.y)
     rate = 2.0 if isinstance(problem.loss, Squared) else 0.1
     state = State(
@@ -149,7 +148,9 @@ def solve(
         best, old = loop
         steps = jnp.minimum(CHECK_EVERY, max_steps - best.iterations)
         new = jax.lax.fori_loop(0, steps, lambda _, s: _iterate(problem, spectrum, s, fixed), old)
-        force = -new.loss.dual if fixed is None else loss.force(design.scores(new.weights))
+        force = -new.loss.dual
+        if isinstance(loss, Squared) and fixed is not None:
+            force = loss.force(design.scores(new.weights))
         best = improve(problem, best, new.penalty.copy, lower_bound(problem, force))
 
         # The rates settle as the run goes on, as ADMM's convergence requires.

@@ -1,10 +1,11 @@
 """The linear maps from weights to scores: one matrix for all tasks, or rows of each task's own.
 
 On a CPU, thin products run several times faster in one memory order than in the other, so a solver
-keeps the transpose of the design, `turned`, beside it.
+keeps `turned`, which is `x` with its last two axes swapped, beside it. `Problem.ready` sets it.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ class SharedDesign:
 
     x: Float[Array, "rows columns"]
     tasks: int = field(metadata={"static": True})
-    turned: Float[Array, "columns rows"] | None = None
+    turned: Any = None
 
     def scores(self, weights: Weights) -> Scores:
         if self.tasks == 1:
@@ -76,7 +77,7 @@ class TaskDesign:
     x: Float[Array, "chunks rows columns"]
     task: Int[Array, " chunks"] | None
     tasks: int = field(metadata={"static": True})
-    turned: Float[Array, "chunks columns rows"] | None = None
+    turned: Any = None
 
     def _gather(self, values: Float[Array, "tasks ..."]) -> Float[Array, "chunks ..."]:
         return values if self.task is None else values[self.task]

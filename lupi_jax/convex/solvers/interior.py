@@ -5,7 +5,7 @@ norms exactly. For a smooth loss with a quadratic penalty it is Newton's method.
 """
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,20 @@ from lupi_jax.convex.solvers.problem import Certificate, Problem, blank, improve
 from lupi_jax.convex.solvers.regularisers import Cone, Norm, SharedMean
 
 TO_BOUNDARY = 0.99
-LEAST_DAMPING = 1e-15
+# The share added to the diagonal of Newton systems. It starts high, so that rounding does not move
+# the weights in directions that the data leave open.
+FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-10, 1e-15, 1e-3
+SPARE_STEPS = 15
+
+Tree = TypeVar("Tree")
 
 
 class Point(NamedTuple):
-    """All variables, or a change of them."""
+    """All variables, or a change of them. `cone` is empty unless the penalty is a norm."""
 
     weights: Weights
     pairs: Pairs
-    cone: Cone | None
+    cone: Cone
 
     def plus(self, step: Scalar, move: "Point") -> "Point":
         return jax.tree.map(lambda here, change: here + step * change, self, move)
@@ -38,7 +43,7 @@ def _complementarity(problem: Problem, point: Point) -> Scalar:
     total = jnp.zeros(())
     for left, right in zip(point.pairs[::2], point.pairs[1::2], strict=True):
         total += jnp.sum(problem.loss.weight * left * right)
-    if point.cone is not None:
+    if isinstance(problem.penalty, Norm):
         total += problem.penalty.gap(point.cone, point.weights[:, : problem.features])
     return total
 
@@ -49,7 +54,7 @@ def _longest_step(problem: Problem, point: Point, move: Point) -> Scalar:
     if point.pairs:
         falls = [-change / here for here, change in zip(point.pairs, move.pairs, strict=True)]
         fall = jnp.maximum(fall, functools.reduce(jnp.maximum, falls).max())
-    if point.cone is not None:
+    if isinstance(problem.penalty, Norm):
         fall = jnp.maximum(fall, problem.penalty.fall(point.cone, move.cone))
     return 1 / jnp.abs(fall)
 
@@ -70,7 +75,11 @@ def _backtrack(
 
 
 def _step(
-    problem: Problem, point: Point, kernel: Float[Array, "rows rows"] | None, damping: Scalar
+    problem: Problem,
+    point: Point,
+    kernel: Float[Array, "rows rows"] | None,
+    damping: Scalar,
+    least_gap: Scalar,
 ) -> tuple[Point, Scores, Scalar]:
     """The next point, the force that a full step would reach, and the loss's Newton decrement."""
     loss, penalty, cone = problem.loss, problem.penalty, point.cone
@@ -100,29 +109,31 @@ def _step(
         solve = newton.by_rows(problem, curvature, kernel, damping)
 
     known = jnp.broadcast_to(loss.weight > 0, scores.shape)
-    count = known.sum() * (len(point.pairs) // 2) + (0 if cone is None else len(cone.scale))
+    count = known.sum() * (len(point.pairs) // 2) + len(cone.scale)
+    # Each pair's share of the barrier follows its weight, so a weight acts as a repeated row does.
+    mean_weight = jnp.sum(loss.weight * known) / known.sum()
     gap = _complementarity(problem, point)
 
     def direction(_: int, last: tuple) -> tuple:
         """Aims at `mu`, with the last move as a guess at the second-order terms."""
         guess, mu = last[:2]
-        pairs = zip(guess.pairs[::2], guess.pairs[1::2], strict=True)
-        targets = tuple(ratio(mu, loss.weight) - left * right for left, right in pairs)
-        force, _ = loss.direction(point.pairs, scores, jnp.zeros_like(scores), targets)
+        guesses = zip(guess.pairs[::2], guess.pairs[1::2], strict=True)
+        targets = tuple(mu / mean_weight - left * right for left, right in guesses)
+        force = loss.direction(point.pairs, scores, jnp.zeros_like(scores), targets)[0]
         on_coef, on_modes = jnp.zeros_like(coef), jnp.zeros(len(modes))
-        if cone is not None:
+        if isinstance(penalty, Norm):
             on_coef, on_modes = penalty.pull(cone, inverse, coef, mu, guess.cone)
         change, weights, moved = solve(force, pull + on_coef, on_modes)
-        force, moves = loss.direction(point.pairs, scores, change, targets)
-        move = Point(weights, tuple(jnp.where(known, one, 0) for one in moves), None)
-        if cone is not None:
+        force, pairs = loss.direction(point.pairs, scores, change, targets)
+        move = Point(weights, tuple(jnp.where(known, one, 0) for one in pairs), cone)
+        if isinstance(penalty, Norm):
             turn = weights[:, : problem.features]
             move = move._replace(
                 cone=penalty.direction(cone, inverse, coef, mu, guess.cone, turn, moved)
             )
         step = jnp.minimum(1, TO_BOUNDARY * _longest_step(problem, point, move))
         share = ratio(_complementarity(problem, point.plus(step, move)), gap)
-        target = gap * jnp.minimum(share, 1) ** 3
+        target = jnp.maximum(gap * jnp.minimum(share, 1) ** 3, least_gap)
         decrement = jnp.zeros(())
         if isinstance(loss, Logistic):
             # The barrier must not vanish before Newton's method has caught up with the loss.
@@ -133,8 +144,8 @@ def _step(
         return guess, ratio(target, count), move, step, force, change, decrement
 
     still, zero = jax.tree.map(jnp.zeros_like, point), jnp.zeros(())
-    passes = 2 if point.pairs or cone is not None else 1
-    _, _, move, step, force, change, decrement = jax.lax.fori_loop(
+    passes = 2 if point.pairs or isinstance(penalty, Norm) else 1
+    *_, move, step, force, change, decrement = jax.lax.fori_loop(
         0, passes, direction, (still, zero, still, zero, scores, scores, zero)
     )
     if isinstance(loss, Logistic):
@@ -143,59 +154,65 @@ def _step(
 
 
 class _State(NamedTuple):
+    """`pruned` has its unused groups at exactly zero; `spare` counts steps taken only for that."""
+
     point: Point
     damping: Scalar
     best: Certificate
-    unpruned: Certificate
+    pruned: Certificate
+    steps: Int[Array, ""]
+    spare: Int[Array, ""]
+
+
+def _certify(problem: Problem, state: _State, force: Scores) -> _State:
+    weights, bound = state.point.weights, lower_bound(problem, force)
+    best = improve(problem, state.best, weights, bound)
+    if not isinstance(problem.penalty, Norm):
+        return state._replace(best=best, pruned=best)
+    coef = problem.penalty.prune(state.point.cone, weights[:, : problem.features])
+    pruned = improve(problem, state.pruned, weights.at[:, : problem.features].set(coef), bound)
+    return state._replace(best=best, pruned=pruned)
 
 
 @jax.jit
 def solve(problem: Problem, tol: Scalar, max_steps: Int[Array, ""]) -> Certificate:
     """Runs until weights whose unused groups are exactly zero are within `tol` of the optimum."""
     problem = problem.ready()
-    penalty, empty = problem.penalty, blank(problem)
-    cone = None
-    if isinstance(penalty, Norm):
-        cone = penalty.start(empty.weights[:, : problem.features], problem.baseline)
+    empty, cone = blank(problem), Cone(*jnp.zeros((3, 0)))
+    if isinstance(problem.penalty, Norm):
+        cone = problem.penalty.start(empty.weights[:, : problem.features], problem.baseline)
     kernel = newton.row_kernel(problem) if newton.is_wide(problem) else None
 
-    def certify(state: _State, force: Scores) -> _State:
-        weights, cone = state.point.weights, state.point.cone
-        bound = lower_bound(problem, force)
-        unpruned = improve(problem, state.unpruned, weights, bound)
-        if cone is None:
-            return state._replace(best=unpruned, unpruned=unpruned)
-        pruned = penalty.prune(cone, weights[:, : problem.features])
-        pruned = weights.at[:, : problem.features].set(pruned)
-        return state._replace(best=improve(problem, state.best, pruned, bound), unpruned=unpruned)
-
-    def advance(loop: tuple[_State, Array]) -> tuple[_State, Array]:
-        state, steps = loop
-        point, force, decrement = _step(problem, state.point, kernel, state.damping)
+    def advance(state: _State) -> _State:
+        # A barrier far below the tolerance makes the Newton systems less accurate, so it waits
+        # until the bound is in hand.
+        proved = state.best.met(problem, tol)
+        least_gap = jnp.where(proved, 0, problem.allowance(state.best.objective, tol) / 30)
+        point, force, decrement = _step(problem, state.point, kernel, state.damping, least_gap)
         gap = _complementarity(problem, point)
         # A failed factorisation gives NaN: stay, and try again with more damping.
         sound = jnp.isfinite(gap + point.weights.sum())
-        point = jax.tree.map(lambda new, old: jnp.where(sound, new, old), point, state.point)
-        damping = jnp.where(
-            sound, jnp.maximum(state.damping / 2, LEAST_DAMPING), state.damping * 30
+        state = state._replace(
+            point=_either(sound, point, state.point),
+            damping=jnp.maximum(state.damping * jnp.where(sound, 0.25, 100), LEAST_DAMPING),
+            steps=state.steps + 1,
+            spare=state.spare + proved,
         )
-        state = state._replace(point=point, damping=damping)
-        near = gap + decrement**2 / problem.baseline <= problem.allowance(
-            problem.baseline, 10 * tol
-        )
-        due = near | (steps + 1 == max_steps)
-        return jax.lax.cond(due, certify, lambda state, _: state, state, force), steps + 1
+        # Newton's method squares its decrement at each step.
+        distance = gap + decrement**2 / problem.baseline
+        due = (distance <= 10 * tol * problem.baseline) | (state.steps == max_steps)
+        return jax.lax.cond(due, lambda: _certify(problem, state, force), lambda: state)
 
-    def unfinished(loop: tuple[_State, Array]) -> Array:
-        state, steps = loop
-        return (steps < max_steps) & (state.damping < 1e-3) & ~state.best.met(problem, tol)
+    def unfinished(state: _State) -> Array:
+        able = (state.steps < max_steps) & (state.damping < MOST_DAMPING)
+        return able & (state.spare < SPARE_STEPS) & ~state.pruned.met(problem, tol)
 
-    start = Point(empty.weights, problem.loss.start(), cone)
-    state, steps = jax.lax.while_loop(
-        unfinished,
-        advance,
-        (_State(start, jnp.array(LEAST_DAMPING), empty, empty), empty.iterations),
-    )
-    met = state.best.met(problem, tol)
-    best = jax.tree.map(lambda one, other: jnp.where(met, one, other), state.best, state.unpruned)
-    return best._replace(iterations=steps)
+    start, none = Point(empty.weights, problem.loss.start(), cone), empty.iterations
+    state = _State(start, jnp.array(FIRST_DAMPING, float), empty, empty, none, none)
+    state = jax.lax.while_loop(unfinished, advance, state)
+    best = _either(state.pruned.met(problem, tol), state.pruned, state.best)
+    return best._replace(iterations=state.steps)
+
+
+def _either(first: Array, one: Tree, other: Tree) -> Tree:
+    return jax.tree.map(lambda left, right: jnp.where(first, left, right), one, other)

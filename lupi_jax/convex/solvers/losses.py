@@ -26,7 +26,7 @@ Pairs = tuple[Scores, ...]
 Coupled = Float[Array, "rows classes classes"]
 
 
-def ratio(top: Array, bottom: Array) -> Array:
+def ratio(top: Array | float, bottom: Array) -> Array:
     """top / bottom, and zero where bottom is zero."""
     return jnp.where(bottom != 0, top / jnp.where(bottom != 0, bottom, 1), 0)
 

@@ -16,7 +16,7 @@ from lupi_jax.convex.solvers.regularisers import Norm, Penalty, PerFeature, Shar
 # share of the objective at zero weights.
 SMALLEST_OBJECTIVE = 1e-6
 # A dual point counts as feasible when its constraints hold to this share of its size.
-ROUNDING = 1e-10
+ROUNDING = 1e-11
 BALANCING_ROUNDS = 5
 
 
@@ -125,29 +125,31 @@ def _balance(problem: Problem, force: Scores) -> Scores:
     return force - room * design.scores(shift.at[:, features:].set(free))
 
 
+def _is_balanced(problem: Problem, force: Scores, size: Scalar) -> Bool[Array, ""]:
+    x, push = problem.design.x, problem.design.back(force)
+    first = 0 if isinstance(problem.penalty, SharedMean) else problem.features
+    push = push.at[:, : problem.features].set(push[:, : problem.features].sum(axis=0))
+    lengths = jnp.linalg.norm(x.reshape(-1, x.shape[-1])[:, first:], axis=0)
+    return jnp.all(jnp.abs(push[:, first:]) <= ROUNDING * size * lengths)
+
+
 def lower_bound(problem: Problem, force: Scores) -> Scalar:
     """The dual objective at a feasible point made from `force`; zero if none can be made."""
     penalty = problem.penalty
     clipped, scale = problem.loss.clip(force)
     feasible = jnp.array(True)
     if problem.features < problem.shape[1] or isinstance(penalty, SharedMean):
-        size = jnp.abs(clipped).sum()
+        size = jnp.linalg.norm(clipped)
 
         # Balancing can flip the sign of a few forces. Clipped to zero, they sit out the next round.
         def mend(state: tuple) -> tuple:
-            balanced = _balance(problem, state[0])
-            clipped, scale = problem.loss.clip(balanced)
-            return (
-                clipped,
-                scale,
-                jnp.abs(clipped - balanced).sum() <= ROUNDING * size,
-                state[3] + 1,
-            )
+            clipped, scale = problem.loss.clip(_balance(problem, state[0]))
+            return clipped, scale, _is_balanced(problem, clipped, size), state[3] + 1
 
         clipped, scale, feasible, _ = jax.lax.while_loop(
             lambda state: ~state[2] & (state[3] < BALANCING_ROUNDS),
             mend,
-            (clipped, scale, False, 0),
+            (clipped, scale, ~feasible, 0),
         )
 
     push = scale * problem.design.back(clipped)[:, : problem.features]

@@ -87,6 +87,10 @@ class Norm:
     def unpack(self, modes: PerMode, like: Element) -> Element:
         raise NotImplementedError
 
+    def fall(self, cone: Cone, move: Cone) -> Scalar:
+        """One over the step along `move` that reaches the boundary."""
+        raise NotImplementedError
+
     def start(self, coef: Coef, objective: Scalar) -> Cone:
         """No norm at the optimum can exceed objective / lam."""
         one = self.identity(coef)
@@ -188,7 +192,6 @@ class GroupNorm(Norm):
         return modes
 
     def fall(self, cone: Cone, move: Cone) -> Scalar:
-        """One over the step along `move` that reaches the boundary."""
         return -jnp.minimum(move.scale / cone.scale, move.slack / cone.slack).min()
 
     def prune(self, cone: Cone, coef: Coef) -> Coef:

@@ -1,0 +1,45 @@
+"""Small problems mostly go to the interior-point method; here ADMM must solve them alone."""
+
+import math
+
+import numpy as np
+import pytest
+
+from benchmarks.classical import Data
+from benchmarks.suites.convex_peers import as_cvxpy
+from lupi_jax.convex import CrammerSingerSVM, GroupLasso, MultiTaskClassifier
+from lupi_jax.convex.solvers import driver
+
+
+@pytest.fixture(autouse=True)
+def admm_only(monkeypatch):
+    monkeypatch.setattr(driver, "interior_cost", lambda problem: math.inf)
+
+
+def assert_optimal(model, data):
+    best = as_cvxpy(model, data).solve("CLARABEL")
+    assert model.converged_
+    assert model.objective_ == pytest.approx(best, rel=1e-6)
+    assert model.objective_ - model.dual_gap_ <= best * (1 + 1e-7)
+
+
+@pytest.mark.parametrize(("loss", "penalty"), [("logistic", "shared_mean"), ("hinge", "nuclear")])
+def test_label_matrix_along_a_path(label_matrix, loss, penalty):
+    X, Y = label_matrix
+    stacked = Data(np.repeat(X, 3, axis=0), 2.0 * Y.ravel() - 1, {"tasks": np.arange(Y.size) % 3})
+    first, second, again = MultiTaskClassifier(loss, penalty).path(X, Y, [0.03, 0.01, 0.01])
+    assert_optimal(first, stacked)
+    assert_optimal(second, stacked)
+    assert loss == "hinge" or again.n_iter_ < first.n_iter_ / 2
+
+
+def test_multiclass_with_intercepts(three_tasks):
+    data = Data(three_tasks.X, three_tasks.params["tasks"], {})
+    assert_optimal(CrammerSingerSVM(10, 0.3).fit(data.X, data.y), data)
+
+
+def test_more_features_than_rows():
+    random = np.random.default_rng(0)
+    X, groups = random.normal(size=(30, 200)), np.arange(200) // 10
+    data = Data(X, X[:, :10].sum(axis=1), {}, groups)
+    assert_optimal(GroupLasso(groups, 0.5).fit(X, data.y), data)
