@@ -139,9 +139,8 @@ class NetworkRun:
                 stays = self._stays(part, concepts=self.method.upper_bound)
                 logits[part] = blind.logits(stays._replace(truth=None))
         scored = np.isin(self._folds, self._held_out)
-        return HeldOut(
-            sum_over_hosts(logits[scored]), self.dataset.truth[self.dataset.rows[scored]]
-        )
+        logits = _levelled(sum_over_hosts(logits[scored]), self._folds[scored])
+        return HeldOut(logits, self.dataset.truth[self.dataset.rows[scored]])
 
     def _score(self, members: list[Params]) -> float | None:
         logits, truth = self.held_out(members)
@@ -190,6 +189,21 @@ def _network(dataset: Dataset, method: str) -> str:
         raise InputError(f"The method {method} needs privileged information, but {cause}")
     log.warning("Training without privileged information, as no_pi does: %s", cause)
     return "no_pi"
+
+
+def _levelled(
+    logits: Float32[np.ndarray, "examples labels"], folds: Int[np.ndarray, "examples"]
+) -> Float32[np.ndarray, "examples labels"]:
+    """Gives each sizeable fold the same mean logits.
+
+    A member that lacks a rare label's cases scores their fold low as a whole, which would count
+    against it once the folds are pooled.
+    """
+    out = logits.copy()
+    for fold, size in zip(*np.unique(folds, return_counts=True), strict=True):
+        if size >= 30:
+            out[folds == fold] += logits.mean(0) - logits[folds == fold].mean(0)
+    return out
 
 
 def _pad(shares: np.ndarray) -> Float32[np.ndarray, "padded"]:

@@ -31,12 +31,7 @@ def fit_refinement(
 ) -> tuple[Refinement, HeldOut]:
     """The refinement of the networks' logits, and the held-out logits once refined."""
     logits, truth = held_out
-    some = slice(None, None, -(-len(truth) // _SCORED))
-
-    def best(settings: Iterable[Setting], scores: Callable[[Setting], np.ndarray]) -> Setting:
-        aucs = {setting: macro_auc(truth[some], scores(setting)) or 0 for setting in settings}
-        first = next(iter(aucs))
-        return max(aucs, key=lambda setting: aucs[setting] + _MARGIN * (setting == first))
+    some = _some(truth)
 
     def weights(share: float, cases: float) -> Float32[np.ndarray, "2 1 labels"]:
         """What turns the ridge's two scores into this share of each label's spread."""
@@ -48,18 +43,40 @@ def fit_refinement(
     def joined(setting: tuple[float, float], rows: slice = some) -> np.ndarray:
         return logits[rows] + (weights(*setting) * ridge.held_out[:, rows]).sum(0)
 
-    setting = best(itertools.product(_RIDGE_SHARES, _TEACHER_CASES), joined)
+    setting = _best(itertools.product(_RIDGE_SHARES, _TEACHER_CASES), joined, truth[some])
     scores = joined(setting, slice(None))
-
-    def pooling(cases: float) -> Pooling:
-        return _pooling(scores[some], logits[some], positives, families, cases)
-
-    chosen = pooling(best(_FAMILY_CASES, lambda cases: pooling(cases)(scores[some])))
+    chosen = choose_pooling(HeldOut(scores, truth), logits, positives, families)
     kernel = (weights(*setting) * ridge.kernels).sum(0)
     # Padded like the networks' outputs, so that every fold shares the compiled code.
     kernel = np.pad(kernel, ((0, 0), (0, padded(len(positives)) - len(positives))))
     full = Pooling(*(np.pad(x, [(0, padded(n) - n) for n in x.shape]) for x in chosen))
     return Refinement(ridge.features, kernel, full), HeldOut(chosen(scores), truth)
+
+
+def choose_pooling(
+    held_out: HeldOut,
+    like: Float[np.ndarray, "stays labels"],
+    positives: Int[np.ndarray, "labels"],
+    families: Bool[np.ndarray, "labels families"],
+) -> Pooling:
+    """Pools related labels unless that does harm. Scores get the mean and spread of `like`."""
+    some = _some(held_out.truth)
+    scores, truth = held_out.logits[some], held_out.truth[some]
+    options = {n: _pooling(scores, like[some], positives, families, n) for n in _FAMILY_CASES}
+    return options[_best(options, lambda cases: options[cases](scores), truth)]
+
+
+def _some(truth: np.ndarray) -> slice:
+    """Enough stays to choose on."""
+    return slice(None, None, -(-len(truth) // _SCORED))
+
+
+def _best(
+    settings: Iterable[Setting], scores: Callable[[Setting], np.ndarray], truth: np.ndarray
+) -> Setting:
+    aucs = {setting: macro_auc(truth, scores(setting)) or 0 for setting in settings}
+    first = next(iter(aucs))
+    return max(aucs, key=lambda setting: aucs[setting] + _MARGIN * (setting == first))
 
 
 def _pooling(

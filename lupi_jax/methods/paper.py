@@ -1,6 +1,5 @@
 """The paper's method, with its equations as printed."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -34,9 +33,9 @@ def retrieve(
 
 
 def loss(params: Params, step: Step) -> Terms:
-    """The terms of Eq. 7, whose penalty is the weight decay, and those of a head fitted on phi.
+    """The terms of Eq. 7, whose penalty is the weight decay, and the labels' cross-entropy.
 
-    The paper names no classifier, so the head only reads phi: no gradient passes back through it.
+    The paper names no classifier. A linear head on phi is trained along with the rest.
     """
     concepts, mixed = step.batch.data.concepts, augment(step)
     encoded = backbone.encode_plain(params["encoder"], mixed.inputs, step.model, step.batch.seeds)
@@ -45,7 +44,7 @@ def loss(params: Params, step: Step) -> Terms:
         logits, mixed.blend(concepts), where=step.priors.concepts > 0
     )
     contrast = step.loss.contrastive * batch_contrast(step, phi, squared=False)
-    head = layers.linear(params["head"], jax.lax.stop_gradient(phi))
+    head = layers.linear(params["head"], phi)
     return {
         "equation 7": losses.total_loss(
             contrast, concepts.any(-1) * matched, lam=step.loss.matching

@@ -75,7 +75,13 @@ def _oracle_predict(params: Params, priors: Priors, stays: Stays, model: ModelSe
 
 
 MLP_TEACHER = Method(
-    _init_mlp, _mlp_loss, _mlp_predict, privileged=True, embedding_width="width", upper_bound=True
+    _init_mlp,
+    _mlp_loss,
+    _mlp_predict,
+    {"training.weight_decay": 100.0, "training.epochs": 15},
+    privileged=True,
+    embedding_width="width",
+    upper_bound=True,
 )
 ORACLE_TEACHER = Method(
     init_joint,

@@ -126,13 +126,19 @@ def _method(auxiliary: float, decay: float, **changes: object) -> Method:
 
 MTL = _method(3.0, 400.0, init=_with_concept_head, loss=_mtl_loss)
 DISTILLATION = _method(
-    3.0, 400.0, init=_init_distillation, loss=_distillation_loss, predict=_distillation_predict
+    3.0,
+    400.0,
+    init=_init_distillation,
+    loss=_distillation_loss,
+    represent=None,
+    predict=_distillation_predict,
 )
 DATA_FUSION = _method(
     1.0,
     800.0,
     init=teachers.init_joint,
     loss=_fusion_loss,
+    represent=None,
     predict=_fusion_predict,
     embedding_width="width",
 )

@@ -14,6 +14,7 @@ from jaxtyping import Float32
 from lupi_jax.methods.base import Method, Params, Priors, Stays
 from lupi_jax.methods.neural import NEURAL
 from lupi_jax.model.refinement import Refinement, refine
+from lupi_jax.model.tabular import Linear
 from lupi_jax.settings.model import ModelSettings
 from lupi_jax.training.devices import compiler_options
 
@@ -85,7 +86,7 @@ class Ensemble:
         if self.refinement is not None:
             call = functools.partial(_compiled(refine), self._on_device[2])
             logits = _apply([call], stays.inputs, logits)[0]
-        return logits[:, : np.count_nonzero(self.priors.labels)]
+        return logits[:, self._labels]
 
     def representation(
         self, stays: Stays, of_concepts: bool = False
@@ -95,6 +96,17 @@ class Ensemble:
         assert represent is not None
         each = self.each(represent, stays)
         return each.__array_namespace__().hstack(list(each))
+
+    def head(self) -> Linear:
+        """The mean of the members' heads, as one linear map of `representation`."""
+        heads, labels = [params["head"] for params in self.members], self._labels
+        kernel = np.vstack([head["kernel"] for head in heads]) / len(heads)
+        return Linear(kernel[:, labels], np.mean([head["bias"] for head in heads], 0)[labels])
+
+    @property
+    def _labels(self) -> slice:
+        """The labels without their padding."""
+        return slice(np.count_nonzero(self.priors.labels))
 
     def retrieval(self, stays: Stays) -> Float32[np.ndarray, "stays concepts"]:
         """How much more of a stay's matching each concept gets than it gets on average."""
