@@ -6,6 +6,10 @@ from pathlib import Path
 import jax
 import pytest
 
+import lupi_jax
+from lupi_jax.cli import main
+from tests import support
+
 jax.config.update("jax_num_cpu_devices", 4)
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -22,3 +26,28 @@ def real_data():
     if not DATA.is_dir():
         pytest.skip(f"real data not found at {DATA}")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """The folder of a small simulated cohort."""
+    return support.write(support.simulate(), tmp_path_factory.mktemp("cohort"))
+
+
+@pytest.fixture(scope="session")
+def trained(cohort, tmp_path_factory):
+    """The workdir of a finished run on `cohort`. Tests copy it before they change it."""
+    workdir = tmp_path_factory.mktemp("trained")
+    lupi_jax.train(support.tiny({"data.root": cohort}), workdir)
+    return workdir
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process. Returns its status and all that it printed."""
+
+    def run(*argv):
+        status = main([str(word) for word in argv])
+        return status, "".join(capsys.readouterr())
+
+    return run

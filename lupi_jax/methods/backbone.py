@@ -28,8 +28,7 @@ def encode(
 ) -> Float[Array, "batch width"]:
     """g from pooled recurrent states, summaries and statics. `seeds` turns dropout on."""
     pooled = recurrent.pool_states(*_states(params, inputs.sequence, inputs.lengths, model))
-    summaries = inputs.summaries.reshape(len(pooled), -1)
-    features = jnp.concatenate([pooled, summaries, inputs.statics], -1)
+    features = jnp.concatenate([pooled, inputs.table()], -1)
     if seeds is not None:
         features = noise.dropout(features, seeds, "features", model.dropout)
     return layers.residual(params["mix"], features)

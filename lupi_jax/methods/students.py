@@ -59,7 +59,12 @@ def _encode_final_hour(
 
 
 NO_PI = dataclasses.replace(
-    student(backbone.init, backbone.encode, "width", {"training.weight_decay": 1200.0}),
+    student(
+        backbone.init,
+        backbone.encode,
+        "width",
+        {"training.weight_decay": 1200.0, "model.variable_dropout": 0.3},
+    ),
     refined=True,
 )
 RNN_STUDENT = student(backbone.init_plain, backbone.encode_plain, "units", PLAIN)

@@ -87,6 +87,7 @@ ORACLE_TEACHER = Method(
     init_joint,
     _oracle_loss,
     _oracle_predict,
+    {"training.weight_decay": 100.0, "training.epochs": 15, "model.dropout": 0.7},
     privileged=True,
     embedding_width="width",
     upper_bound=True,

@@ -1,6 +1,7 @@
 """Other ways to train with concepts and predict without them, all on the default's encoder."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,6 @@ from lupi_jax.methods.base import Method, Params, Priors, Start, Stays, Step, Te
 from lupi_jax.methods.students import NO_PI
 from lupi_jax.nn import noise
 from lupi_jax.settings.model import ModelSettings
-
-_TEMPERATURE = 1.0
 
 
 def _encode(params: Params, step: Step) -> tuple[Augmented, Float[Array, "batch width"]]:
@@ -100,7 +99,7 @@ def _generalised_loss(params: Params, step: Step) -> Terms:
     logits, stays = layers.linear(params["head"], encoded), step.batch.data
     has = stays.concepts.any(-1)
     taught = teachers.MLP_TEACHER.predict(params["teacher"], step.priors, stays, step.model)
-    soft = mixed.blend(jax.nn.sigmoid(jax.lax.stop_gradient(taught) / _TEMPERATURE))
+    soft = mixed.blend(jax.nn.sigmoid(jax.lax.stop_gradient(taught)))
     weights = (has & (mixed.blend(~has) == 0))[:, None] * (step.priors.labels > 0)
     return _labels(step, mixed, logits) | {
         "teacher": has * teachers.MLP_TEACHER.loss(params["teacher"], step)["labels"],
@@ -119,12 +118,12 @@ def _heteroscedastic_loss(params: Params, step: Step) -> Terms:
     return _labels(step, mixed, layers.linear(params["head"], noisy)) | {"variance": penalty}
 
 
-def _method(auxiliary: float, decay: float, **changes: object) -> Method:
+def _method(auxiliary: float, decay: float, **changes: Any) -> Method:
     defaults = {"loss.auxiliary": auxiliary, "training.weight_decay": decay}
-    return dataclasses.replace(NO_PI, defaults=defaults, privileged=True, **changes)  # type: ignore[arg-type]
+    return dataclasses.replace(NO_PI, defaults=defaults, privileged=True, **changes)
 
 
-MTL = _method(3.0, 400.0, init=_with_concept_head, loss=_mtl_loss)
+MTL = _method(3.0, 900.0, init=_with_concept_head, loss=_mtl_loss)
 DISTILLATION = _method(
     3.0,
     400.0,
@@ -134,7 +133,7 @@ DISTILLATION = _method(
     predict=_distillation_predict,
 )
 DATA_FUSION = _method(
-    1.0,
+    0.2,
     800.0,
     init=teachers.init_joint,
     loss=_fusion_loss,
@@ -143,7 +142,7 @@ DATA_FUSION = _method(
     embedding_width="width",
 )
 GENERALISED_DISTILLATION = _method(
-    1.0,
+    3.0,
     800.0,
     init=lambda start: NO_PI.init(start) | {"teacher": teachers.MLP_TEACHER.init(start)},
     loss=_generalised_loss,

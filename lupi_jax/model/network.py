@@ -1,7 +1,6 @@
 """A trained ensemble of networks, applied to any number of stays."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,11 +45,14 @@ def _in_blocks(calls: Sequence[Callable], *arrays: Any) -> Float32[np.ndarray, "
     return np.stack([np.concatenate(parts)[:count] for parts in results])
 
 
-def _apply(calls: Sequence[functools.partial], *arrays: Any) -> Any:
-    """Host arrays go in blocks. JAX arrays are being traced for export, and go whole."""
-    if isinstance(jax.tree.leaves(arrays)[0], np.ndarray):
-        return _in_blocks(calls, *arrays)
-    return jnp.stack([inspect.unwrap(call.func)(*call.args, *arrays) for call in calls])
+def _apply(
+    function: Callable, weights: Sequence[tuple], arrays: tuple, *settings: Any
+) -> Float32[Any, "weights stays out"]:
+    """function(*w, *arrays, *settings) for each w. JAX arrays are being exported, and go whole."""
+    if not isinstance(jax.tree.leaves(arrays)[0], np.ndarray):
+        return jnp.stack([function(*w, *arrays, *settings) for w in weights])
+    compiled = _compiled(function, *settings)
+    return _in_blocks([functools.partial(compiled, *w) for w in weights], *arrays)
 
 
 @dataclass(frozen=True)
@@ -77,15 +79,13 @@ class Ensemble:
     def each(self, function: Callable, stays: Stays) -> Float32[np.ndarray, "members stays out"]:
         """One of the method's functions of stays, for every member."""
         members, priors, _ = self._on_device
-        compiled = _compiled(function, self.settings)
-        return _apply([functools.partial(compiled, params, priors) for params in members], stays)
+        return _apply(function, [(params, priors) for params in members], (stays,), self.settings)
 
     def logits(self, stays: Stays) -> Float32[np.ndarray, "stays labels"]:
         """Each label's logit."""
         logits = self.each(self.method.predict, stays).mean(0)
         if self.refinement is not None:
-            call = functools.partial(_compiled(refine), self._on_device[2])
-            logits = _apply([call], stays.inputs, logits)[0]
+            logits = _apply(refine, [self._on_device[2:]], (stays.inputs, logits))[0]
         return logits[:, self._labels]
 
     def representation(

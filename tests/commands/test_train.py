@@ -1,0 +1,117 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+import lupi_jax
+from tests.support import files, flags, simulate, tiny, weights, write
+
+
+def test_a_workdir_holds_the_documented_files(trained):
+    assert {"config.json", "checkpoints", "model", "metrics.json", "report.html"} <= {
+        path.name for path in trained.iterdir()
+    }
+    result = json.loads((trained / "metrics.json").read_text())
+    assert (result["method"], result["simulated"]) == ("lupi", True)
+    assert result["stays"] == {"train": 160, "validation": 0, "test": 80}
+    assert result["common"]["macro_auc"] > 0.9
+    assert result["rare"]["macro_auc"] is None
+    event = Event.FromString(max((trained / "tensorboard").iterdir()).read_bytes()[12:-4])
+    assert {"loss", "matching", "validation"} <= {value.tag for value in event.summary.value}
+
+
+def test_nothing_about_test_stays_or_later_hours_reaches_the_model(trained, tmp_path):
+    tables = simulate()
+    test = tables["stays"].query("fold == 0").stay_id
+    series = tables["series"]
+    series.loc[series.stay_id.isin(test) | (series.hour >= 6), ["pulse", "sbp"]] *= 1.3
+    series["only_in_test"] = np.where(series.stay_id.isin(test), series.sbp, np.nan)
+    tables["stays"].loc[test.index, ["age", "sex"]] = 99, "other"
+    for name, column in [("labels", "label"), ("concepts", "concept")]:
+        tables[name].loc[tables[name].stay_id.isin(test), column] = "only in test"
+    shuffled = {
+        name: frame.sample(frac=1, random_state=0).iloc[:, ::-1] for name, frame in tables.items()
+    }
+    lupi_jax.train(tiny(), tmp_path / "run", write(shuffled, tmp_path / "data"))
+    assert files(tmp_path / "run" / "model") == files(trained / "model")
+
+
+def test_a_finished_run_is_left_alone_and_no_other_takes_its_workdir(
+    trained, cohort, cli, tmp_path
+):
+    before = files(trained)
+    assert cli(*flags(cohort), "--workdir", trained)[0] == 0
+    status, output = cli(*flags(cohort, {"seed": 1}), "--workdir", trained)
+    assert status == 2 and "seed was 0 and is now 1" in output
+    status, output = cli("compare", *flags(cohort), "--workdir", trained)
+    assert status == 2 and "command was 'train'" in output
+    changed = simulate()
+    changed["series"].loc[3, "pulse"] = 71.5
+    status, output = cli(*flags(write(changed, tmp_path / "data")), "--workdir", trained)
+    assert status == 2 and "data have changed" in output
+    assert files(trained) == before
+
+
+def test_a_folder_of_other_files_is_not_written_over(cohort, cli, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    status, output = cli(*flags(cohort), "--workdir", tmp_path)
+    assert status == 2 and "report.html" in output
+    assert files(tmp_path) == {"report.html": b"mine"}
+
+
+def test_lost_outputs_are_rebuilt_from_the_checkpoint(trained, cohort, cli, tmp_path):
+    copy = shutil.copytree(trained, tmp_path / "run")
+    shutil.rmtree(copy / "model")
+    status, output = cli(*flags(cohort), "--workdir", copy)
+    assert status == 0 and "Resuming" in output and "Static features: age, sex." in output
+    np.testing.assert_array_equal(weights(copy), weights(trained))
+
+
+@pytest.mark.parametrize("parts", [["train", "validation", "test"], ["train"] * 3])
+def test_a_given_split(parts, cli, tmp_path):
+    tables = simulate()
+    tables["stays"]["split"] = np.array(parts)[tables["stays"].pop("fold")]
+    status, output = cli(*flags(write(tables, tmp_path / "data")), "--workdir", tmp_path / "run")
+    result = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    assert status == 0
+    assert result["stays"] == {part: 80 * parts.count(part) for part in result["stays"]}
+    assert (
+        ("nothing to evaluate" in output) == ("test" not in parts) == (not result["all"]["auprc"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [("seen_on", "2024-01-31"), ("record", np.arange(240) + 700_000), ("flag", None)],
+)
+def test_a_leaking_static_stops_the_run_before_it_stores_anything(column, values, cli, tmp_path):
+    tables = simulate()
+    septic = tables["stays"].stay_id.isin(tables["labels"].query("label == '038'").stay_id)
+    tables["stays"][column] = septic.astype(int) if values is None else values
+    status, output = cli(*flags(write(tables, tmp_path / "data")), "--workdir", tmp_path / "run")
+    assert status == 2 and column in output
+    assert not files(tmp_path / "run")
+
+
+def test_without_concepts_the_default_says_so_and_others_refuse(cli, tmp_path):
+    tables = simulate()
+    del tables["concepts"]
+    data = write(tables, tmp_path / "data")
+    status, output = cli(*flags(data, {"method": "mtl"}), "--workdir", tmp_path / "run")
+    assert status == 2 and "needs privileged information" in output
+    status, output = cli(*flags(data), "--workdir", tmp_path / "run")
+    assert status == 0 and "without privileged information" in output
+
+
+@pytest.mark.parametrize("method", ["lupi", "logistic", "lightgbm"])
+def test_a_cohort_of_one_patient_trains(method, tmp_path):
+    tables = {name: frame.head(3) for name, frame in simulate().items()}
+    ids = tables["stays"].stay_id[:2]
+    tables = {name: frame[frame.stay_id.isin(ids)] for name, frame in tables.items()}
+    tables["stays"] = tables["stays"].drop(columns="fold")
+    tables["labels"] = pd.DataFrame({"stay_id": ids[:1], "label": "038"})
+    lupi_jax.train(tiny({"method": method}), tmp_path, tables)
+    assert lupi_jax.load(tmp_path).predict(tables)["038"].between(0, 1).all()

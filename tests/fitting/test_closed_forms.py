@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from lupi_jax.data.features import Inputs
+from lupi_jax.evaluation.metrics import label_aucs
+from lupi_jax.fitting import ridge
+from lupi_jax.fitting.dataset import HeldOut
+from lupi_jax.fitting.logistic import fit_logistic
+from lupi_jax.fitting.refining import choose_pooling
+
+rng = np.random.default_rng(0)
+X = rng.normal(1, 1, (200, 6)).astype("f")
+TRUTH = (X[:, :3] + rng.normal(size=(200, 3)) > [1, 2, 3.5]).astype(np.int8)
+
+
+def test_logistic_regression_is_scikit_learns_on_the_known_cells():
+    truth = np.where(rng.random(TRUTH.shape) < 0.2, -1, TRUTH)
+    found = fit_logistic(X, truth, 2.0)
+    for label, y in enumerate(truth.T):
+        peer = LogisticRegression(C=0.5, tol=1e-8).fit(X[y >= 0].astype(float), y[y >= 0])
+        np.testing.assert_allclose(found(X)[:, label], peer.decision_function(X), atol=0.02)
+
+
+def test_the_ridge_and_its_teacher_are_scikit_learns_and_blind_to_held_out_examples():
+    inputs = Inputs(np.zeros((200, 0)), np.zeros(200), X[:, None, :4], X[:, 4:])
+    train, held = np.arange(200) < 180, [np.arange(200) % 4 == k for k in (0, 1)]
+    concepts = np.c_[TRUTH, np.ones(200), rng.random((200, 4)) < 0.3]
+    view = ridge.teacher_view(sparse.csr_array(concepts), train)
+    features = ridge.draw_features(inputs, view, 0)
+    found = ridge.fit_ridge(
+        features, ridge.Examples(inputs, np.arange(200), TRUTH, view, train, held)
+    )
+
+    x, z = features(inputs).astype(float), view.toarray()
+
+    def predictions(fit, rows):
+        y = TRUTH[fit] - TRUTH[fit].mean(0)
+        soft = Ridge(6.0).fit(z[fit], y).predict(z[fit])
+        return [Ridge(3.0, fit_intercept=False).fit(x[fit], t).predict(x[rows]) for t in (y, soft)]
+
+    np.testing.assert_allclose(x @ found.kernels, predictions(train, slice(None)), atol=1e-3)
+    second = held[1][held[0] | held[1]]
+    expected = predictions(train & ~held[1], held[1])
+    np.testing.assert_allclose(found.held_out[:, second], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("related", [True, False])
+def test_a_rare_label_borrows_from_its_family_only_where_that_helps(related):
+    risk = rng.normal(size=(4000, 2))
+    truth = (risk[:, [0, 0 if related else 1]] + rng.normal(size=(4000, 2)) > [1, 2]).astype(
+        np.int8
+    )
+    scores = risk[:, [0, 0 if related else 1]] + rng.normal(size=(4000, 2)) * [0.1, 1.5]
+    pool = choose_pooling(HeldOut(scores, truth), scores, np.array([500, 5]), np.ones((2, 1), bool))
+    gain = (label_aucs(truth, pool(scores)) - label_aucs(truth, scores))[1]
+    assert gain > 0.05 if related else gain == pytest.approx(0, abs=1e-4)
+    np.testing.assert_allclose(pool(scores).std(0), scores.std(0), rtol=1e-4)
