@@ -1,4 +1,4 @@
-"""Does sharing, transfer or privileged information help? python benchmarks/convex_quality.py [STUDY]
+"""Does sharing, transfer or privilege help? python benchmarks/convex_quality.py [STUDY]
 
 Each study repeats seeded random splits. Scaling and every penalty's strength, the baselines'
 included, are chosen on the training rows alone.

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from lupi_jax.convex.penalties import Coef, Scalar
 from lupi_jax.convex.solvers import newton
 from lupi_jax.convex.solvers.designs import Scores, Weights
-from lupi_jax.convex.solvers.losses import Logistic, Pairs, ratio
+from lupi_jax.convex.solvers.losses import Hinge, Logistic, Pairs, ratio
 from lupi_jax.convex.solvers.problem import Certificate, Problem, blank, improve, lower_bound
 from lupi_jax.convex.solvers.regularisers import Cone, Norm, SharedMean
 
@@ -84,6 +84,9 @@ def _step(
     """The next point, the force that a full step would reach, and the loss's Newton decrement."""
     loss, penalty, cone = problem.loss, problem.penalty, point.cone
     coef, scores = point.weights[:, : problem.features], problem.design.scores(point.weights)
+    if kernel is not None and isinstance(loss, Hinge):
+        # Curvature beyond this would be lost to rounding beside the kernel.
+        loss = loss._replace(give=10 * damping * jnp.diag(kernel)[:, None])
     curvature = loss.curvature(point.pairs, scores)
     pull = jnp.zeros_like(coef) if problem.ridge is None else -2 * problem.ridge * coef
 
@@ -133,7 +136,7 @@ def _step(
             )
         step = jnp.minimum(1, TO_BOUNDARY * _longest_step(problem, point, move))
         share = ratio(_complementarity(problem, point.plus(step, move)), gap)
-        target = jnp.maximum(gap * jnp.minimum(share, 1) ** 3, least_gap)
+        target = jnp.maximum(gap * jnp.minimum(share**3, 0.5), least_gap)
         decrement = jnp.zeros(())
         if isinstance(loss, Logistic):
             # The barrier must not vanish before Newton's method has caught up with the loss.

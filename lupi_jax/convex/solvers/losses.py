@@ -128,12 +128,14 @@ class Hinge(NamedTuple):
 
     With y of -1 or 1 and low = weight * min(y, 0), this is weight * max(0, 1 - y * score). The
     pairs are the force's share of the way up its interval with the score's excess over y, and
-    the share that is left with the score's shortfall.
+    the share that is left with the score's shortfall. `give` caps the curvature at 1 / give, by
+    holding the force near its last value; it changes the steps and not the solution.
     """
 
     y: Scores
     weight: Scores
     low: Scores
+    give: Scores | float = 0.0
 
     def value(self, scores: Scores) -> Scalar:
         short = self.y - scores
@@ -156,15 +158,18 @@ class Hinge(NamedTuple):
         return half, 1 + jnp.maximum(-self.y, 0), half, 1 + jnp.maximum(self.y, 0)
 
     def curvature(self, pairs: Pairs, scores: Scores) -> Scores:
+        return self.weight / self._compliance(pairs)
+
+    def _compliance(self, pairs: Pairs) -> Scores:
         share, excess, rest, shortfall = pairs
-        return self.weight / (excess / share + shortfall / rest)
+        return excess / share + shortfall / rest + self.give * self.weight
 
     def direction(
         self, pairs: Pairs, scores: Scores, change: Scores, targets: Pairs
     ) -> tuple[Scores, Pairs]:
         share, excess, rest, shortfall = pairs
         over, under = targets[0] / share, targets[1] / rest
-        move = (self.y - scores - change + over - under) / (excess / share + shortfall / rest)
+        move = (self.y - scores - change + over - under) / self._compliance(pairs)
         force = self.weight * jnp.where(
             self.low + self.weight == 0, move - rest, share + move + ratio(self.low, self.weight)
         )

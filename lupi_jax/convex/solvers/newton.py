@@ -104,13 +104,18 @@ def by_rows(
     solve_free = _factor(damp((root * free).T @ response, damping))
 
     def solve(force: Scores, pull: Coef, on_modes: PerMode) -> tuple[Scores, Weights, PerMode]:
-        def coef_change(force: Scores) -> Coef:
-            return (design.back(force)[:, :features] + pull) / (2 * ridge)
+        def refine(_: int, last: tuple[Scores, Weights]) -> tuple[Scores, Weights]:
+            scaled, change = last
+            more = solve_rows(root * design.scores(change) - scaled)
+            shift = solve_free(free.T @ (force - root * (scaled + more)))
+            more += response @ shift
+            coef = -design.back(root * more)[:, :features] / (2 * ridge)
+            return scaled + more, change + jnp.hstack([coef, shift.T])
 
-        scaled = solve_rows(root * design.scores(problem.widen(coef_change(force))))
-        shift = solve_free(free.T @ (force - root * scaled))
-        scaled += response @ shift
-        change = jnp.hstack([coef_change(force - root * scaled), shift.T])
+        # With a weak ridge the weights are a small difference of large terms; a second pass
+        # recovers the digits that the first loses.
+        first = problem.widen((design.back(force)[:, :features] + pull) / (2 * ridge))
+        scaled, change = jax.lax.fori_loop(0, 2, refine, (jnp.zeros_like(force), first))
         # Stiff rows would magnify the rounding of scores recomputed from the weights.
         stiff = curvature * jnp.diag(kernel)[:, None] > 1
         return jnp.where(stiff, ratio(scaled, root), design.scores(change)), change, on_modes

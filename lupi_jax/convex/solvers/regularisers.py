@@ -100,7 +100,8 @@ class Norm:
         """The norm's share of the duality gap, with what the conditions of `cone` still lack."""
         lack = coef - self.act(cone.unit, cone.scale)
         excess = cone.slack + self.gram(cone.unit, cone.unit) - self.identity(coef)
-        total = jnp.sum(cone.scale * cone.slack) + jnp.sum(jnp.abs(cone.scale * excess))
+        square = jnp.sum(excess * self.product(cone.scale, excess, cone.scale))
+        total = jnp.sum(cone.scale * cone.slack) + jnp.sqrt(jnp.abs(square))
         return self.lam / 2 * (total + jnp.sum(lack * self.act(lack, self.inverse(cone.scale))))
 
     def model(self, cone: Cone, inverse: Element) -> tuple[Modes, Coupling]:
