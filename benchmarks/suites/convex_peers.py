@@ -38,7 +38,10 @@ def _multitask(model, data):
     scores = blocks @ cp.vec(coef, order="C") + _intercept(model, count)[task]
     if model.penalty == "shared_mean":
         # A free centre settles on the mean, and keeps the problem sparse.
-        penalty = cp.sum_squares(coef - np.ones((count, 1)) @ cp.Variable((1, features)))
+        centre = cp.Variable((1, features))
+        penalty = cp.sum_squares(coef - np.ones((count, 1)) @ centre)
+        if model.mean_weight:
+            penalty += model.mean_weight * cp.sum_squares(centre)
     else:
         penalty = cp.normNuc(coef) if model.penalty == "nuclear" else cp.mixed_norm(coef.T, 2, 1)
     return cp.Problem(cp.Minimize(_loss(model.loss, data.y, scores, weight) + model.lam * penalty))

@@ -31,6 +31,11 @@ def check_positive(model: BaseEstimator, *names: str, zero: bool = False) -> Non
             raise InputError(f"{name} must be a finite number, {least}; got {value!r}.")
 
 
+def check_given(model: BaseEstimator, *names: str) -> None:
+    """Each of these is None or above zero."""
+    check_positive(model, *(name for name in names if getattr(model, name) is not None))
+
+
 def check_choice(model: BaseEstimator, name: str, choices: Collection[str | None]) -> None:
     value = getattr(model, name)
     if value not in choices:

@@ -1,5 +1,6 @@
 """Marginal transfer learning: predictions for a new task from its unlabelled points alone."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from lupi_jax.convex.base import (
     TaskClassifier,
     TaskRegressor,
 )
-from lupi_jax.convex.checks import check_positive, encode, training_data
+from lupi_jax.convex.checks import check_given, encode, training_data
 from lupi_jax.convex.packing import Codes, Matrix, Vector, for_least_squares, pack_shared
 
 # Comparing a new task with itself takes time as the square of its rows.
@@ -133,8 +134,7 @@ class _MarginalTransfer(ConvexEstimator):
         self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
 
     def _prepare(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Prepared:
-        optional = ("bandwidth", "task_bandwidth", "n_components")
-        check_positive(self, *(name for name in optional if getattr(self, name) is not None))
+        check_given(self, "bandwidth", "task_bandwidth", "n_components")
         data = training_data(self, X, y, **params)
         x, weight, intercept = data.x, data.weight[:, 0], bool(self.fit_intercept)
         gamma = None if self.bandwidth is None else 1 / (2 * self.bandwidth**2)
@@ -146,7 +146,9 @@ class _MarginalTransfer(ConvexEstimator):
             factor = self._map.fit(x, data.task, weight, self.task_bandwidth)
             features, self.support_ = factor
         else:
-            self._map = _Random(kernel.gamma, self.n_components, x.shape[1], self.random_state)
+            self._map = _Random(
+                kernel.gamma, math.ceil(self.n_components), x.shape[1], self.random_state
+            )
             factor, features = None, self._map.fit(x, data.task, weight, self.task_bandwidth)
         self.bandwidth_, self.task_bandwidth_ = (
             (2 * one) ** -0.5 if one else np.inf for one in (kernel.gamma, self._map.gamma)

@@ -1,5 +1,6 @@
 """Several related prediction tasks, fitted together under a penalty that ties them."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from lupi_jax.convex.base import (
     TaskClassifier,
     TaskRegressor,
 )
-from lupi_jax.convex.checks import Data, check_choice, check_positive, look_up, training_data
+from lupi_jax.convex.checks import Data, check_choice, check_given, look_up, training_data
 from lupi_jax.convex.packing import Codes, Matrix, for_least_squares, pack_shared, pack_tasks
 from lupi_jax.convex.solvers.regularisers import GroupNorm, NuclearNorm, SharedMean
 from lupi_jax.errors import InputError
@@ -33,7 +34,7 @@ class _MultiTask(ConvexEstimator):
         fit_intercept: bool = True,
         kernel: str | None = None,
         gamma: float | None = None,
-        mean_weight: float = 1.0,
+        mean_weight: float | None = None,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
     ) -> None:
@@ -49,6 +50,11 @@ class _MultiTask(ConvexEstimator):
     def _prepare(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Prepared:
         check_choice(self, "penalty", PENALTIES)
         check_choice(self, "kernel", (None, *kernels.KERNELS))
+        check_given(self, "gamma", "mean_weight")
+        if self.penalty != "shared_mean" and (self.kernel or self.mean_weight):
+            raise InputError(
+                f"A kernel or a mean_weight needs penalty='shared_mean'; got {self.penalty!r}."
+            )
         data = training_data(self, X, y, matrix=True, **params)
         self.tasks_, self._is_matrix = data.task_names, data.is_matrix
         self._forget("coef_", "dual_coef_", "support_vectors_")
@@ -69,13 +75,12 @@ class _MultiTask(ConvexEstimator):
             self.coef_, self.intercept_ = packed.unpack(weights)
 
         penalty: Any = PENALTIES[self.penalty]
+        if self.mean_weight:
+            penalty = functools.partial(SharedMean, mean_weight=float(self.mean_weight))
         return Prepared(lambda: packed.problem(self.loss, penalty(np.float64(self.lam))), store)
 
     def _prepare_kernel(self, data: Data) -> Prepared:
         """One task on (task, row) pairs, whose kernel has the multi-task penalty as its norm."""
-        if self.penalty != "shared_mean":
-            raise InputError(f"A kernel needs penalty='shared_mean'; got {self.penalty!r}.")
-        check_positive(self, "mean_weight", *(["gamma"] if self.gamma is not None else []))
         weights = np.broadcast_to(data.weight, data.y.shape)
         advice = "Each label of a row counts as one. Use kernel=None, or sample the rows."
         kernels.check_rows(int(np.count_nonzero(weights)), advice)
@@ -100,7 +105,7 @@ class _MultiTask(ConvexEstimator):
         return Prepared(lambda: packed.problem(self.loss, ridge=self.lam), store)
 
     def _task_kernel(self, task: Codes, others: Codes) -> kernels.Gram:
-        return (task[:, None] == others) + (1 / self.mean_weight - 1 / len(self.tasks_))
+        return (task[:, None] == others) + 1 / (self.mean_weight or 1.0)
 
     def _scores(self, x: Matrix, tasks: ArrayLike | None = None) -> Predictions:
         count = len(self.tasks_)
@@ -141,10 +146,11 @@ class MultiTaskRegressor(TaskRegressor, _MultiTask):
             values; "group_lasso" is the sum over features of the norm of the feature's weights.
         lam: The strength of the penalty, above zero.
         fit_intercept: Whether each task has an unpenalised intercept.
-        kernel: None, or with the shared mean "linear", "rbf" or "laplacian". R then gains the term
-            mean_weight |mean(w)|^2, and at most 10,000 rows are accepted.
+        kernel: None, or with the shared mean "linear", "rbf" or "laplacian", for at most
+            10,000 rows.
         gamma: The kernel's inverse width; by default from the spread of X.
-        mean_weight: See `kernel`.
+        mean_weight: Penalises the shared mean too: R is then the least sum_i |w_i - c|^2 +
+            mean_weight |c|^2 over centres c. By default absent, or 1 with a kernel.
         tol: The duality gap at which to stop, relative to the objective.
         max_iter: The most iterations.
 
@@ -172,7 +178,7 @@ class MultiTaskClassifier(TaskClassifier, _MultiTask):
         fit_intercept: bool = True,
         kernel: str | None = None,
         gamma: float | None = None,
-        mean_weight: float = 1.0,
+        mean_weight: float | None = None,
         tol: float = TOL,
         max_iter: int = MAX_ITER,
     ) -> None:

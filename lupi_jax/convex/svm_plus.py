@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array
 
 from lupi_jax.convex import kernels
 from lupi_jax.convex.base import MAX_ITER, TOL, BinaryClassifier, Predictions, Prepared
-from lupi_jax.convex.checks import check_choice, check_positive, check_size, training_data
+from lupi_jax.convex.checks import check_choice, check_given, check_size, training_data
 from lupi_jax.convex.packing import Matrix, Targets, Vector, pack_shared
 from lupi_jax.convex.solvers.losses import Hinge
 from lupi_jax.convex.solvers.problem import Problem
@@ -78,8 +78,7 @@ class SVMPlus(BinaryClassifier):
     def _prepare(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Prepared:
         check_choice(self, "kernel", kernels.KERNELS)
         check_choice(self, "privileged_kernel", (None, *kernels.KERNELS))
-        widths = ("gamma", "privileged_gamma")
-        check_positive(self, *(name for name in widths if getattr(self, name) is not None))
+        check_given(self, "gamma", "privileged_gamma")
         privileged = params.pop("privileged", None)
         data = training_data(self, X, y, **params)
         x, rows = data.x, len(data.x)

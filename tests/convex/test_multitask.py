@@ -81,7 +81,7 @@ def test_kernel_shared_mean_solves_its_normal_equations(three_tasks):
     options = {"kernel": "rbf", "gamma": 0.2, "mean_weight": 0.5}
     model = MultiTaskRegressor("shared_mean", 0.01, **options).fit(X, y, **params)
     # The penalty is tr(W' Q W), so the kernel between tasks is the inverse of Q.
-    between = np.linalg.inv(np.eye(3) - 1 / 3 + 0.5 / 9)[np.ix_(task, task)]
+    between = np.linalg.inv(np.eye(3) - 1 / 3.5)[np.ix_(task, task)]
     own, ridge = np.eye(3)[task], np.diag(0.01 * 3 * np.bincount(task)[task])
     kernel = between * rbf_kernel(X, gamma=0.2)
     system = np.block([[kernel + ridge, own], [own.T, np.zeros((3, 3))]])
@@ -89,6 +89,16 @@ def test_kernel_shared_mean_solves_its_normal_equations(three_tasks):
     new = X + 0.3
     expected = (between * rbf_kernel(new, X, gamma=0.2)) @ alpha + bias[task]
     np.testing.assert_allclose(model.predict(new, **params), expected, atol=1e-6)
+
+
+def test_linear_kernel_is_the_shared_mean_with_a_penalised_centre(three_tasks):
+    X, y, params, _ = three_tasks
+    model, kernel = (
+        MultiTaskClassifier("hinge", "shared_mean", mean_weight=2, kernel=name).fit(X, y, **params)
+        for name in (None, "linear")
+    )
+    best = as_cvxpy(model, three_tasks).solve("CLARABEL")
+    assert [model.objective_, kernel.objective_] == pytest.approx([best, best], rel=1e-6)
 
 
 def test_stopping_early_warns_with_a_true_gap(three_tasks):

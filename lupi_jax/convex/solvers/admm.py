@@ -17,7 +17,7 @@ from lupi_jax.convex.solvers.designs import Scores, SharedDesign, Weights
 from lupi_jax.convex.solvers.losses import MulticlassHinge, Squared, ratio
 from lupi_jax.convex.solvers.problem import Certificate, Problem, blank, improve, lower_bound
 
-RELAXATION = 1.7
+RELAXATION = 1.8
 CHECK_EVERY = 10
 # Free columns need no pull towards their last value, only enough to keep the system regular.
 FREE_METRIC = 1e-4

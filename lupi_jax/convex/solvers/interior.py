@@ -96,10 +96,9 @@ def _step(
         modes, coupling = penalty.model(cone, inverse)
     elif isinstance(penalty, SharedMean):
         eye = jnp.eye(problem.features)
-        modes, coupling = jnp.repeat(eye[:, None], len(coef), axis=1), jnp.zeros_like(eye)
-        # Measured from one task, the pulls cancel over tasks however large the mean is.
-        spread = coef - coef[0]
-        pull -= 2 * penalty.lam * (spread - spread.mean(axis=0))
+        modes = jnp.repeat(eye[:, None], len(coef), axis=1)
+        coupling = 2 * penalty.lam * penalty.mean_weight * eye
+        pull -= penalty.gradient(coef)
 
     def stiffness(change: Coef) -> Coef:
         if isinstance(penalty, Norm):

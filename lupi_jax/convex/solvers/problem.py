@@ -40,6 +40,10 @@ class Problem:
     def shape(self) -> tuple[int, int]:
         return self.design.tasks, self.design.x.shape[-1]
 
+    @property
+    def has_free_mean(self) -> bool:
+        return isinstance(self.penalty, SharedMean) and not self.penalty.mean_weight
+
     def ready(self) -> "Problem":
         """The problem with its design's transpose, which a solver makes once, before its loop."""
         turned = jax.lax.optimization_barrier(self.design.x.mT)
@@ -115,7 +119,7 @@ def _balance(problem: Problem, force: Scores) -> Scores:
     gram = design.gram(room, features)
     cross, corner = gram[..., :features], gram[..., features:]
     free = _solve(corner, push[:, features:, None])[..., 0]
-    if isinstance(problem.penalty, SharedMean):
+    if problem.has_free_mean:
         through = _solve(corner, cross)
         pooled = damp(design.pooled_gram(room)[:features, :features], 1e-13)
         pooled -= jnp.einsum("tfa,tfb->ab", cross, through)
@@ -127,7 +131,7 @@ def _balance(problem: Problem, force: Scores) -> Scores:
 
 def _is_balanced(problem: Problem, force: Scores, size: Scalar) -> Bool[Array, ""]:
     x, push = problem.design.x, problem.design.back(force)
-    first = 0 if isinstance(problem.penalty, SharedMean) else problem.features
+    first = 0 if problem.has_free_mean else problem.features
     push = push.at[:, : problem.features].set(push[:, : problem.features].sum(axis=0))
     lengths = jnp.linalg.norm(x.reshape(-1, x.shape[-1])[:, first:], axis=0)
     return jnp.all(jnp.abs(push[:, first:]) <= ROUNDING * size * lengths)
@@ -138,7 +142,7 @@ def lower_bound(problem: Problem, force: Scores) -> Scalar:
     penalty = problem.penalty
     clipped, scale = problem.loss.clip(force)
     feasible = jnp.array(True)
-    if problem.features < problem.shape[1] or isinstance(penalty, SharedMean):
+    if problem.features < problem.shape[1] or problem.has_free_mean:
         size = jnp.linalg.norm(clipped)
 
         # Balancing can flip the sign of a few forces. Clipped to zero, they sit out the next round.
@@ -158,7 +162,7 @@ def lower_bound(problem: Problem, force: Scores) -> Scalar:
         excess = push if penalty is None else penalty.prox(push, jnp.ones(problem.features))
         conjugate = jnp.sum(excess**2 / (4 * problem.ridge))
     elif isinstance(penalty, SharedMean):
-        conjugate = jnp.sum(push**2) / (4 * penalty.lam)
+        conjugate = penalty.conjugate(push)
     elif isinstance(penalty, Norm):
         scale *= jnp.minimum(1, penalty.lam / penalty.dual_norm(push))
     return jnp.where(feasible, problem.loss.dual(scale * clipped) - conjugate, 0)

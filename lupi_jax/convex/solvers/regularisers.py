@@ -8,7 +8,7 @@ For the interior-point method, a penalty's quadratic model for a change D of the
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,15 @@ Element = Float[Array, "..."]
 UNUSED_SLACK = 1e-4
 
 
+def _static(default: Any) -> Any:
+    """A field that is part of the compiled program.
+
+    JAX can take two dataclasses with equal static fields for one another, and run the wrong one's
+    program. So each penalty has a `kind` of its own.
+    """
+    return field(default=default, metadata={"static": True})
+
+
 class Cone(NamedTuple):
     """Interior-point variables of a norm. At the optimum, for the weights W:
 
@@ -43,13 +52,35 @@ class Cone(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SharedMean:
+    """lam times the least sum_i |w_i - c|^2 + mean_weight |c|^2 over centres c."""
+
     lam: Scalar
+    mean_weight: float = _static(0.0)
+    kind: str = _static("shared_mean")
+
+    def on_mean(self, coef: Coef) -> float:
+        """What each task pays for the square of the mean, once the centre is eliminated."""
+        return self.mean_weight / (len(coef) + self.mean_weight)
 
     def value(self, coef: Coef) -> Scalar:
-        return self.lam * penalties.shared_mean(coef)
+        size = self.on_mean(coef) * len(coef) * jnp.sum(coef.mean(axis=0) ** 2)
+        return self.lam * (penalties.shared_mean(coef) + size)
+
+    def gradient(self, coef: Coef) -> Coef:
+        # Measured from one task, the deviations cancel over tasks however large the mean is.
+        spread = coef - coef[0]
+        return (
+            2 * self.lam * (spread - spread.mean(axis=0) + self.on_mean(coef) * coef.mean(axis=0))
+        )
+
+    def conjugate(self, push: Coef) -> Scalar:
+        """Without `mean_weight`, for a `push` that sums to zero over tasks."""
+        common = jnp.sum(push.sum(axis=0) ** 2) / self.mean_weight if self.mean_weight else 0
+        return (jnp.sum(push**2) + common) / (4 * self.lam)
 
     def prox(self, coef: Coef, step: PerFeature) -> Coef:
-        return penalties.prox_shared_mean(coef, self.lam * step)
+        shrink = 1 - 1 / (1 + 2 * self.lam * step * self.on_mean(coef))
+        return penalties.prox_shared_mean(coef, self.lam * step) - shrink * coef.mean(axis=0)
 
     def metric(self, squares: PerFeature) -> PerFeature:
         """The nearest scaling of the features under which `prox` stays exact."""
@@ -150,7 +181,8 @@ class Norm:
 class GroupNorm(Norm):
     lam: Scalar
     groups: Groups | None = None
-    count: int | None = field(default=None, metadata={"static": True})
+    count: int | None = _static(None)
+    kind: str = _static("group_lasso")
 
     def _sums(self, values: PerFeature) -> Element:
         return penalties.group_sums(values, self.groups, self.count)
@@ -205,7 +237,8 @@ class NuclearNorm(Norm):
     """`scale` is features by features, or tasks by tasks if `across_tasks`."""
 
     lam: Scalar
-    across_tasks: bool = field(default=False, metadata={"static": True})
+    across_tasks: bool = _static(False)
+    kind: str = _static("nuclear")
 
     def _turn(self, coef: Coef) -> Float[Array, "other side"]:
         return coef.T if self.across_tasks else coef

@@ -23,14 +23,24 @@ def assert_optimal(model, data):
     assert model.objective_ - model.dual_gap_ <= best * (1 + 1e-7)
 
 
-@pytest.mark.parametrize(("loss", "penalty"), [("logistic", "shared_mean"), ("hinge", "nuclear")])
-def test_label_matrix_along_a_path(label_matrix, loss, penalty):
+@pytest.mark.parametrize(
+    "model",
+    [
+        MultiTaskClassifier("logistic", "shared_mean"),
+        MultiTaskClassifier("logistic", "shared_mean", mean_weight=2),
+        MultiTaskClassifier("hinge", "nuclear"),
+    ],
+)
+def test_label_matrix_along_a_path(label_matrix, model):
     X, Y = label_matrix
     stacked = Data(np.repeat(X, 3, axis=0), 2.0 * Y.ravel() - 1, {"tasks": np.arange(Y.size) % 3})
-    first, second, again = MultiTaskClassifier(loss, penalty).path(X, Y, [0.03, 0.01, 0.01])
-    assert_optimal(first, stacked)
-    assert_optimal(second, stacked)
-    assert loss == "hinge" or again.n_iter_ < first.n_iter_ / 2
+    for fit in model.path(X, Y, [0.03, 0.01]):
+        assert_optimal(fit, stacked)
+
+
+def test_path_starts_from_the_last_solution(label_matrix):
+    cold, warm = MultiTaskClassifier("logistic", "shared_mean").path(*label_matrix, [0.01, 0.01])
+    assert warm.n_iter_ < cold.n_iter_ / 2
 
 
 def test_multiclass_with_intercepts(three_tasks):
