@@ -22,7 +22,8 @@ from lupi_jax import convex
 
 FOLDER = DATA / "classical"
 AGREEMENT = 1e-6
-QUICK = ("squared-nuclear", "hinge-group_lasso", "bardet", "singer-group", "svm_plus", "marginal")
+QUICK = "squared-nuclear|hinge-group|bardet|singer-none|svm_plus|marginal"
+LARGE = QUICK + "|logistic-shared"
 SCS = {"solver": "SCS", "eps": 1e-7, "time_limit_secs": 2}
 
 
@@ -87,16 +88,15 @@ def large_case(case):
     return Row("convex", f"{case.name} x100", "cvxpy (CLARABEL)", ours, theirs, note)
 
 
-def path_case(name, model, data, peer, peer_path, rounds, values=None):
-    """Five folds of ten values of `lam`, or of the given values of `C`."""
+def path_case(name, model, data, peer, peer_path, rounds, values=None, folds=5):
+    """The first `folds` of five, each with ten values of `lam` or the given values of `C`."""
+    name += "" if folds == 5 else f", {folds} fold"
     over = "lam" if values is None else "C"
     model = clone(model).set_params(fit_intercept=False, tol=AGREEMENT)
     if values is None:
         values = model.lam_grid(data.X, data.y, 10, span=1e-2)
-    folds = [
-        (data.X[rows], data.y[rows])
-        for rows, _ in KFold(5, shuffle=True, random_state=0).split(data.X)
-    ]
+    splits = list(KFold(5, shuffle=True, random_state=0).split(data.X))[:folds]
+    folds = [(data.X[rows], data.y[rows]) for rows, _ in splits]
 
     def ours():
         return [list(model.path(X, y, values, over=over)) for X, y in folds]
@@ -129,34 +129,37 @@ def paths(quick):
     lasso = convex.MultiTaskRegressor("group_lasso")
     yield path_case("digits, 10 tasks", lasso, labels, "scikit-learn", peers.sklearn_path, rounds)
     svm, small = convex.CrammerSingerSVM(), classical.load(FOLDER, "digits300")
-    liblinear = ("LIBLINEAR", peers.liblinear_path, rounds, np.geomspace(3, 3000, 7))
-    yield path_case("digits300, Crammer-Singer", svm, small, *liblinear)
+    liblinear, costs = ("LIBLINEAR", peers.liblinear_path), np.geomspace(3, 3000, 7)
+    yield path_case("digits300, Crammer-Singer", svm, small, *liblinear, rounds, costs)
     if quick:
         return
-    yield path_case("digits, Crammer-Singer", svm, labels._replace(y=digit), *liblinear)
-    skglm = ("skglm", peers.skglm_path, rounds)
-    yield path_case("digits, 10 tasks", lasso, labels, *skglm)
-    large = enlarged(labels._replace(X=labels.X[:300], y=labels.y[:300]), 100)
-    yield path_case("digits300 x100 (simulated), 10 tasks", lasso, large, *skglm[:2], 1)
+    yield path_case("digits, Crammer-Singer", svm, labels._replace(y=digit), *liblinear, 1, costs)
+    large, name = enlarged(small, 100), "digits300 x100 (simulated)"
+    yield path_case(f"{name}, Crammer-Singer", svm, large, *liblinear, 1, costs[:3], folds=1)
+    skglm = ("skglm", peers.skglm_path)
+    yield path_case("digits, 10 tasks", lasso, labels, *skglm, rounds)
+    large = large._replace(y=np.eye(10)[large.y])
+    yield path_case(
+        f"{name}, 10 tasks", lasso, large, "scikit-learn", peers.sklearn_path, 1, folds=1
+    )
     bardet = classical.load(FOLDER, "bardet")
+    linear, logistic = convex.GroupLasso(bardet.groups), convex.LogisticGroupLasso(bardet.groups)
+    yield path_case("bardet", linear, bardet, *skglm, rounds)
+    yield path_case("bardet x100 (simulated)", linear, enlarged(bardet, 100), *skglm, 1)
     signs = bardet._replace(y=np.where(bardet.y > np.median(bardet.y), 1.0, -1.0))
-    for model, data in ((convex.GroupLasso, bardet), (convex.LogisticGroupLasso, signs)):
-        name, model = model.__name__, model(bardet.groups)
-        yield path_case(f"bardet, {name}", model, data, *skglm)
-        yield path_case(
-            f"bardet x100 (simulated), {name}", model, enlarged(data, 100), *skglm[:2], 1
-        )
+    yield path_case("bardet, logistic", logistic, signs, *skglm, rounds)
+    yield path_case(
+        "bardet x10 (simulated), logistic", logistic, enlarged(signs, 10), *skglm, 1, folds=1
+    )
 
 
 def run(quick):
     cases = pd.read_csv(FOLDER / "optima.csv").drop_duplicates(["method", "loss", "penalty"])
-    if quick:
-        cases = cases[cases.name.str.contains("|".join(QUICK))]
     with warnings.catch_warnings():
         # A peer that is given a loose tolerance or a time limit warns; its objective is checked.
         warnings.simplefilter("ignore")
-        for case in cases.itertuples():
-            yield small_case(case, 1 if quick else 3)
+        for case in (cases[cases.name.str.contains(QUICK)] if quick else cases).itertuples():
+            yield small_case(case, 3 if quick else 5)
         yield from paths(quick)
         if not quick:
-            yield from map(large_case, cases.itertuples())
+            yield from map(large_case, cases[cases.name.str.contains(LARGE)].itertuples())

@@ -23,9 +23,11 @@ from lupi_jax.convex.base import (
 )
 from lupi_jax.convex.checks import check_given, encode, training_data
 from lupi_jax.convex.packing import Codes, Matrix, Vector, for_least_squares, pack_shared
+from lupi_jax.errors import InputError
 
 # Comparing a new task with itself takes time as the square of its rows.
 MAX_EXACT_TASK_ROWS = 50_000
+MAX_COMPONENTS = 10_000
 # The median distance between tasks is taken among at most this many of them.
 MEDIAN_TASKS = 2_000
 
@@ -135,6 +137,10 @@ class _MarginalTransfer(ConvexEstimator):
 
     def _prepare(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Prepared:
         check_given(self, "bandwidth", "task_bandwidth", "n_components")
+        if (self.n_components or 0) > MAX_COMPONENTS:
+            raise InputError(
+                f"n_components is at most {MAX_COMPONENTS:,}; got {self.n_components}."
+            )
         data = training_data(self, X, y, **params)
         x, weight, intercept = data.x, data.weight[:, 0], bool(self.fit_intercept)
         gamma = None if self.bandwidth is None else 1 / (2 * self.bandwidth**2)

@@ -37,6 +37,7 @@ X, Y = np.arange(24.0).reshape(8, 3), np.arange(8) % 2
         (convex.GroupLasso([0, 1]), Y, {}, "groups must hold 3"),
         (convex.GroupLasso([0, 1, 1], group_weights=[1, 0]), Y, {}, "group_weights"),
         (convex.CrammerSingerSVM(C=-1), Y, {}, "C must be"),
+        (convex.MarginalTransferRegressor(n_components=10**6), Y, {}, "at most 10,000"),
         (convex.SVMPlus(), Y, {"privileged": X[:5]}, "privileged has 5 rows"),
     ],
 )

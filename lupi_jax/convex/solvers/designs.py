@@ -47,10 +47,10 @@ class SharedDesign:
         return (self.turned * values.sum(axis=1)) @ self.x
 
     def coupled_gram(
-        self, values: Float[Array, "rows tasks tasks"], first: int = 0
+        self, values: Float[Array, "rows tasks tasks"]
     ) -> Float[Array, "unknowns unknowns"]:
         """The Hessian in the flattened weights of a loss that couples the scores of a row."""
-        x = self.x[:, first:]
+        x = self.x
 
         def one_task(row: Float[Array, "rows tasks"]) -> Float[Array, "columns unknowns"]:
             return x.T @ (row[:, :, None] * x[:, None, :]).reshape(len(x), -1)

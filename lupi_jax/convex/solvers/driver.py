@@ -41,7 +41,8 @@ def interior_cost(problem: Problem) -> float:
     if newton.is_wide(problem):
         return 2 * cells**2 * columns + steps * cells**3 / 2
     blocks, size = (1, tasks * columns) if newton.is_coupled(problem) else (tasks, columns)
-    if 3 * blocks * size * (size + modes) + 3 * modes**2 > INTERIOR_NUMBERS:
+    coupled = cells * (tasks + columns) if isinstance(problem.loss, MulticlassHinge) else 0
+    if 3 * (blocks * size * (size + modes) + modes**2) + coupled > INTERIOR_NUMBERS:
         return math.inf
     gram = 2 * cells * columns * (size if isinstance(problem.loss, MulticlassHinge) else columns)
     algebra = blocks * size * (size**2 + 6 * size * modes + 2 * modes**2) + modes**3

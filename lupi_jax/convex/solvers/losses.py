@@ -4,9 +4,9 @@ A *force* is minus a subgradient of the loss in the scores: the dual variable. R
 are padding or unknown labels. Every loss has
 
 - `value(scores)` and `dual(force)`, which is -conjugate(-force);
-- `room(force)`, a metric in which a force can be corrected without leaving the dual's domain, and
-  `clip(force)`, which gives the force with wrong signs removed and the factor that scales it
-  into that domain;
+- `room(force)`, a metric in which a force can be corrected without leaving the dual's domain (the
+  multiclass loss corrects its own, in `balance`), and `clip(force)`, which gives the force with
+  wrong signs removed and the factor that scales it into that domain;
 - `prox(point, step, guess)` for ADMM;
 - for the interior-point method, `start()`, a tuple of positive variables that are complementary
   in consecutive pairs; `curvature(pairs, scores)`; and `direction(...)`, which linearises the
@@ -181,7 +181,7 @@ class Hinge(NamedTuple):
         )
 
 
-def _laplacian(edges: Coupled) -> Coupled:
+def _laplacian(edges: Float[Array, "*rows k k"]) -> Float[Array, "*rows k k"]:
     """Summing the off-diagonal edges avoids the cancellation in diag(p) - p p'."""
     eye = jnp.eye(edges.shape[-1])
     edges = edges * (1 - eye)
@@ -205,9 +205,14 @@ class MulticlassHinge(NamedTuple):
     def dual(self, force: Scores) -> Scalar:
         return jnp.sum(force * self.y)
 
-    def room(self, force: Scores) -> Coupled:
-        edges = self.y[:, :, None] * jnp.abs(force)[:, None, :]
-        return _laplacian(edges + edges.swapaxes(1, 2))
+    def balance(self, force: Scores) -> Scores:
+        """Rescales the pulls between classes so that the force sums to zero over rows."""
+        pulls = jnp.abs(force) * (1 - self.y)
+        edges = self.y.T @ pulls
+        system = _laplacian(edges + edges.T)
+        levels = jnp.linalg.lstsq(system, force.sum(axis=0), rcond=1e-13)[0]
+        pulls *= 1 + levels - self.y @ levels[:, None]
+        return self.y * pulls.sum(axis=1, keepdims=True) - pulls
 
     def clip(self, force: Scores) -> tuple[Scores, Scalar]:
         others = jnp.minimum(force, 0) * (1 - self.y)

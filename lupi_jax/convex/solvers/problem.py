@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lupi_jax.convex.penalties import Scalar
-from lupi_jax.convex.solvers.designs import Design, Scores, SharedDesign, Weights
+from lupi_jax.convex.solvers.designs import Design, Scores, Weights
 from lupi_jax.convex.solvers.losses import Loss, MulticlassHinge
 from lupi_jax.convex.solvers.regularisers import Norm, Penalty, PerFeature, SharedMean
 
@@ -107,15 +107,10 @@ def _solve(matrix: Float[Array, "*b n n"], right: Float[Array, "*b n k"]) -> Flo
 
 def _balance(problem: Problem, force: Scores) -> Scores:
     """The nearest force that pushes no unpenalised direction: a free column or the shared mean."""
-    design, features = problem.design, problem.features
-    room, push = problem.loss.room(force), design.back(force)
-    shift = jnp.zeros(problem.shape)
     if isinstance(problem.loss, MulticlassHinge):
-        assert isinstance(design, SharedDesign)
-        free = _solve(design.coupled_gram(room, features), push[:, features:].reshape(-1, 1))
-        shift = shift.at[:, features:].set(free.reshape(design.tasks, -1))
-        return force - jnp.einsum("rkl,rl->rk", room, design.scores(shift))
-
+        return problem.loss.balance(force)
+    design, features = problem.design, problem.features
+    room, push, shift = problem.loss.room(force), design.back(force), jnp.zeros(problem.shape)
     gram = design.gram(room, features)
     cross, corner = gram[..., :features], gram[..., features:]
     free = _solve(corner, push[:, features:, None])[..., 0]
