@@ -28,7 +28,15 @@ def seconds(run: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def interleaved(runs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def interleaved(
+    runs: Mapping[str, Callable[[], object]],
+    rounds: int,
+    between: Callable[[], object] = lambda: None,
+) -> dict[str, float]:
     """The median seconds of each callable, called in turn so that drift falls on all alike."""
-    times = [{name: seconds(run) for name, run in runs.items()} for _ in range(rounds)]
-    return {name: statistics.median(one[name] for one in times) for name in runs}
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            between()
+            times[name].append(seconds(run))
+    return {name: statistics.median(each) for name, each in times.items()}

@@ -39,6 +39,9 @@ def main():
     parser.add_argument("--json", type=Path, help="write the rows to this file")
     args = parser.parse_args()
 
+    from lupi_jax.training.devices import use_cpu_cores
+
+    use_cpu_cores()
     print(describe_machine())
     print("| suite | case | peer | ours (s) | peer (s) | speed-up | note |\n" + "|---" * 7 + "|")
     rows = []

@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
     before = signal.signal(signal.SIGTERM, _stop)
     try:
         args = parse(sys.argv[1:] if argv is None else argv)

@@ -1,10 +1,12 @@
 """Outputs that appear whole or not at all, and fingerprints of inputs."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -38,8 +40,24 @@ def atomic(path: Path) -> Iterator[Path]:
                 with file.open("rb+") as handle:
                     os.fsync(handle.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # A failed write does not say which file it was.
+            error.filename = str(path)
+        raise
     finally:
         remove(scratch)
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Raises the OSError that writing `size` bytes there would: a full disk, or a quota."""
+    if hasattr(os, "posix_fallocate"):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                os.posix_fallocate(probe.fileno(), 0, size)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise OSError(error.errno, error.strerror, str(folder)) from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -15,6 +15,7 @@ TINY = {
     "model.units": 8,
     "model.hidden": 16,
     "model.width": 8,
+    "model.random_features": 64,
     "training.epochs": 10,
     "training.members": 2,
     "training.folds": 4,

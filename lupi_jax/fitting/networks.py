@@ -119,9 +119,8 @@ class NetworkRun:
             view = ridge.teacher_view(self.concepts.present, train)
         some = np.flatnonzero(train)[:: -(-train.sum() // 4096)]
         sample = dataset.features.encode(dataset.cohort, dataset.rows[some])
-        features = ridge.draw_features(
-            sample, view if view is None else view[some], self.config.seed
-        )
+        count, sampled = self.config.model.random_features, view if view is None else view[some]
+        features = ridge.draw_features(sample, sampled, count, self.config.seed)
         held_out = [self._folds == fold for fold in sorted(set(self._held_out))]
         truth = dataset.truth[dataset.rows]
         examples = ridge.Examples(self._inputs, self._share, truth, view, train, held_out)

@@ -16,7 +16,6 @@ from lupi_jax.data.features import Inputs
 from lupi_jax.model.refinement import RandomFeatures
 from lupi_jax.training.devices import sum_over_hosts
 
-_RANDOM_FEATURES = 2048
 _TEACHER_CONCEPTS = 4096
 # Rows of features and of concepts have a mean square length near 1, so these suit any cohort.
 _PENALTY, _TEACHER_PENALTY = 3.0, 6.0
@@ -58,7 +57,9 @@ def teacher_view(present: sparse.csr_array, train: Mask) -> sparse.csr_array:
     return view
 
 
-def draw_features(sample: Inputs, concepts: sparse.csr_array | None, seed: int) -> RandomFeatures:
+def draw_features(
+    sample: Inputs, concepts: sparse.csr_array | None, count: int, seed: int
+) -> RandomFeatures:
     """Random features for stays like `sample`. A column counts as much as it tells of concepts."""
     table = sample.table()
     mean = table.mean(0)
@@ -70,8 +71,8 @@ def draw_features(sample: Inputs, concepts: sparse.csr_array | None, seed: int) 
         weight *= np.linalg.norm(_solve(x.T @ x, (concepts.T @ x).T, _PENALTY), axis=1) + 1e-6
         weight /= _length((table - mean) * weight)
     rng = np.random.default_rng([seed, 1])
-    projection = rng.standard_normal((len(mean), _RANDOM_FEATURES), np.float32)
-    offset = 0.3 * rng.standard_normal(_RANDOM_FEATURES, np.float32)
+    projection = rng.standard_normal((len(mean), count), np.float32)
+    offset = 0.3 * rng.standard_normal(count, np.float32)
     raw = RandomFeatures(mean, weight, projection, offset, 0 * offset)(sample)[:, len(mean) :]
     scale = _RANDOM_WEIGHT / _length(raw - raw.mean(0))
     return RandomFeatures(mean, weight, projection * scale, offset * scale, raw.mean(0) * scale)

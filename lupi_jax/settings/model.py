@@ -32,6 +32,7 @@ class ModelSettings:
     refine: bool = option(
         True, "Whether a ridge model joins the networks, for methods on the default's encoder."
     )
+    random_features: int = option(2048, "The ridge model's random features.", low=1, high=16384)
     hierarchy: bool = option(
         True, "Whether, in refining, a rare ICD code borrows from the others of its chapter."
     )

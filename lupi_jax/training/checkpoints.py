@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from lupi_jax.errors import InputError
+from lupi_jax.files import require_room
 
 FORMAT = 1
 
@@ -18,6 +19,8 @@ def save(folder: Path, step: int, arrays: Any, progress: dict[str, Any]) -> None
     import orbax.checkpoint as ocp  # Slow to import, and short runs of `compare` never save.
 
     leaves = jax.tree.leaves(arrays)
+    # Orbax reports a full disk in pages of tracebacks from its threads.
+    require_room(folder, sum(leaf.nbytes for leaf in leaves) + 2**16)
     notes = {"format": FORMAT, "checksum": _checksum(leaves, progress), "progress": progress}
     options = ocp.CheckpointManagerOptions(
         max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False

@@ -79,10 +79,7 @@ def train(
     """
     total = jobs[0].schedule.steps
     run = _Run(jobs, layout, saving)
-    take_steps = compile_steps(loss, layout)
-    constants = layout.put(_stack([job.constants for job in jobs for _ in job.params]))
-    schedules = [Schedule(*map(np.float32, job.schedule)) for job in jobs for _ in job.params]
-    schedule = layout.put(_stack(schedules))
+    take_steps = Stepper(loss, jobs, layout)
     ends = {-(-total * stage // STAGES) for stage in range(1, STAGES + 1)}
     calls = _calls(jobs, layout, run.step, sorted(ends))
     bar = tqdm(
@@ -97,7 +94,7 @@ def train(
         upcoming = next(calls, None)
         while upcoming is not None:
             batches, count = upcoming
-            run.state, sums = take_steps(run.state, constants, schedule, batches, np.int32(count))
+            run.state, sums = take_steps(run.state, batches, count)
             upcoming = next(calls, None)  # Prefetched while the devices work.
             run.record(fetch(sums), count)
             if run.step in ends:
@@ -109,6 +106,23 @@ def train(
             if stop:
                 raise Interrupted(signals[0] if signals else signal.SIGTERM)
     return [Trained(run.members(run.best, j), curves) for j, curves in enumerate(run.curves)]
+
+
+class Stepper:
+    """The compiled steps, with the jobs' constants and schedules on the devices."""
+
+    def __init__(self, loss: Loss, jobs: Sequence[Job], layout: Layout) -> None:
+        self._take_steps = compile_steps(loss, layout)
+        fixed = [
+            (job.constants, Schedule(*map(np.float32, job.schedule)))
+            for job in jobs
+            for _ in job.params
+        ]
+        self._fixed = layout.put(_stack(fixed))
+
+    def __call__(self, state: State, batches: Batch, count: int) -> tuple[State, dict[str, Any]]:
+        """Takes the first `count` steps of `batches`, consuming `state`. It does not wait."""
+        return self._take_steps(state, *self._fixed, batches, np.int32(count))
 
 
 def _stack(trees: Sequence[Any]) -> Any:

@@ -28,7 +28,7 @@ def test_the_ridge_and_its_teacher_are_scikit_learns_and_blind_to_held_out_examp
     train, held = np.arange(200) < 180, [np.arange(200) % 4 == k for k in (0, 1)]
     concepts = np.c_[TRUTH, np.ones(200), rng.random((200, 4)) < 0.3]
     view = ridge.teacher_view(sparse.csr_array(concepts), train)
-    features = ridge.draw_features(inputs, view, 0)
+    features = ridge.draw_features(inputs, view, 100, 0)
     found = ridge.fit_ridge(
         features, ridge.Examples(inputs, np.arange(200), TRUTH, view, train, held)
     )

@@ -1,0 +1,156 @@
+"""A whole training step of the default method: noise, four loss terms, clipping and AdamW.
+
+Each side gets batches that are already on its device. Data is simulated.
+"""
+
+import functools
+import itertools
+import time
+
+import jax
+import numpy as np
+
+from benchmarks.harness import Row, interleaved, seconds
+from benchmarks.simulated import simulated_cohort
+from benchmarks.suites import step_flax
+from lupi_jax.commands.inputs import training_cohort
+from lupi_jax.data.splits import split_cohort
+from lupi_jax.errors import import_extra
+from lupi_jax.fitting.dataset import Dataset
+from lupi_jax.fitting.networks import NetworkRun
+from lupi_jax.methods.base import Objective
+from lupi_jax.settings.config import Config, replace
+from lupi_jax.training import loop
+from lupi_jax.training.batches import Batch
+from lupi_jax.training.devices import Layout, compiler_options
+
+SIZES = {"default": {}, "paper": {"model.units": 128, "model.hours_per_step": 1}}
+QUIET = {"model.dropout": 0, "model.variable_dropout": 0, "model.mixup": False}
+QUIET |= {"loss.concept_dropout": 0}
+STEPS = 16
+
+
+def load(folder):
+    config = replace(Config(), {"data.root": folder, "data.min_concept_stays": 1})
+    cohort = training_cohort(config)
+    return Dataset(cohort, split_cohort(cohort, config.data), config)
+
+
+class Ours:
+    """One member, with its batch split over every device, as the train loop steps it."""
+
+    def __init__(self, dataset, changes, steps=STEPS):
+        self.run = NetworkRun(dataset, replace(Config(), {"training.members": 1} | changes))
+        self.config, self.layout, self.steps = self.run.config, Layout.of(1), steps
+        self.job = self.run.job(self.layout)
+        objective = Objective(self.run.method, self.config.model, self.config.loss)
+        self.stepper = loop.Stepper(objective, [self.job], self.layout)
+        self.batches = loop.load_batches([self.job], self.layout, range(steps))
+        self.state = self.layout.put(
+            loop.initial_state(jax.tree.map(lambda x: x[None], self.job.params[0]))
+        )
+
+    def __call__(self):
+        self.state, terms = self.stepper(self.state, self.batches, self.steps)
+        jax.block_until_ready(terms)
+
+    def for_peers(self):
+        """The weights, the priors and one full batch, without the padding that only we need."""
+        labels, concepts = (np.count_nonzero(shares) for shares in self.run.priors)
+        p, size = self.job.params[0], self.config.training.batch_size
+        p = p | {
+            "embedding": p["embedding"][:concepts],
+            "concept_bias": p["concept_bias"][:concepts],
+        }
+        p["head"] = {name: x[..., :labels] for name, x in p["head"].items()}
+        stays = self.full_batch(size).data
+        batch = stays.inputs._asdict() | {"sequence": stays.inputs.sequence.astype(np.float32)}
+        batch |= {"concepts": stays.concepts[:, :concepts], "labels": stays.truth[:, :labels]}
+        batch = {k: v if k == "lengths" else v.astype(np.float32) for k, v in batch.items()}
+        return p, self.run.priors.concepts[:concepts], batch
+
+    def full_batch(self, size):
+        seeds = np.arange(size, dtype=np.uint32)
+        return Batch(self.job.examples(np.arange(size), seeds), np.ones(size, bool), seeds)
+
+    def quiet_loss_and_gradient_norm(self):
+        quiet = replace(self.config, QUIET)
+        objective = Objective(self.run.method, quiet.model, quiet.loss)
+
+        def loss(params, priors, batch):
+            return sum(objective(params, priors, batch, lambda x: x).values()).mean()
+
+        batch = self.full_batch(quiet.training.batch_size)
+        return step_flax.value_and_norm(loss, self.job.params[0], self.run.priors, batch)
+
+    def flops(self):
+        """The matrix products of a step, without padding or the gradient of the data."""
+        (p, _, batch), model = self.for_peers(), self.config.model
+        cell, mix = p["encoder"]["cell"], p["encoder"]["mix"]
+        steps = batch["sequence"].shape[1] // model.hours_per_step
+        weights = steps * (2 * cell["input"].size + 3 * cell["hidden"].size)
+        weights += 3 * sum(x.size for x in jax.tree.leaves((mix, p["projection"])) if x.ndim == 2)
+        return (
+            2
+            * len(batch["lengths"])
+            * (weights + 8 * p["embedding"].size + 6 * p["head"]["kernel"].size)
+        )
+
+
+def matmul_peak():
+    """FLOP/s of float32 products that keep every device busy."""
+    size, repeats = (512, 200) if jax.default_backend() == "cpu" else (8192, 20)
+    layout = Layout.of(jax.local_device_count())
+    x = layout.put(np.stack([np.eye(size, dtype=np.float32)] * jax.local_device_count()))
+
+    def chain(x):
+        return jax.lax.fori_loop(0, repeats, lambda _, y: y @ x[0], x[0])[None]
+
+    spec = x.sharding.spec
+    sharded = jax.shard_map(chain, mesh=layout.mesh, in_specs=spec, out_specs=spec)
+    run = jax.jit(sharded, compiler_options=compiler_options())
+    return (
+        2
+        * size**3
+        * repeats
+        * len(x)
+        / min(seconds(lambda: run(x).block_until_ready()) for _ in range(6))
+    )
+
+
+def run(quick):
+    import_extra("torch", "benchmark")
+    from benchmarks.suites import step_torch
+
+    on_cpu, peak = jax.default_backend() == "cpu", matmul_peak()
+    batches = (64, 256) if on_cpu else (64, 256, 1024, 4096)
+    dataset = load(simulated_cohort(2 * max(batches) + 2000))
+    cases = list(itertools.product(("gru", "lstm"), SIZES, batches))
+    if quick:
+        cases = [("gru", "default", 64), ("gru", "paper", 256), ("lstm", "paper", 256)]
+    for cell, size, batch in cases:
+        ours = Ours(dataset, SIZES[size] | {"model.cell": cell, "training.batch_size": batch})
+        arrays, quiet = ours.for_peers(), replace(ours.config, QUIET)
+        with jax.default_matmul_precision("highest"):
+            expected = ours.quiet_loss_and_gradient_norm()
+            for peer in (step_flax, step_torch):
+                found = peer.Trainer(quiet, *arrays).loss_and_gradient_norm()
+                np.testing.assert_allclose(found, expected, rtol=5e-3, err_msg=peer.__name__)
+
+        peers = {"flax": step_flax.Trainer(ours.config, *arrays)}
+        for compiled, half in itertools.product(
+            (False,) if quick else (False, True), (False, True)
+        ):
+            name = f"{'compiled' if compiled else 'eager'} {'bf16' if half else 'fp32'}"
+            peers[name] = step_torch.Trainer(ours.config, *arrays, compiled=compiled, half=half)
+        runs = {"ours": ours} | {k: functools.partial(v.take, STEPS) for k, v in peers.items()}
+        interleaved(runs, 1)
+        # The pause lets one side's idle threads stop spinning before the other is timed.
+        times = interleaved(runs, 2 if quick else 7, between=lambda: time.sleep(0.05))
+        each = {name: total / STEPS for name, total in times.items()}
+        mine, best = each.pop("ours"), min(each.keys() - {"flax"}, key=each.get)
+        case, share = f"{cell}, {size} size, batch {batch}", ours.flops() / mine / peak
+        note = f"{share:.0%} of the matmul peak, {peak / 1e9:,.0f} GFLOP/s"
+        yield Row("step", case, "torch-fp32", mine, each["eager fp32"], note)
+        yield Row("step", case, "torch-best", mine, each[best], best + "; none compiled" * quick)
+        yield Row("step", case, "flax", mine, each["flax"])
