@@ -14,6 +14,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.model_selection import KFold
+from threadpoolctl import threadpool_limits
 
 from benchmarks import classical
 from benchmarks.harness import DATA, Row, interleaved, seconds
@@ -98,6 +99,9 @@ def path_case(name, model, data, peer, peer_path, rounds, values=None, folds=5):
     splits = list(KFold(5, shuffle=True, random_state=0).split(data.X))[:folds]
     folds = [(data.X[rows], data.y[rows]) for rows, _ in splits]
 
+    # Coordinate descent calls BLAS on single columns, where threads slow it down.
+    peer_path = threadpool_limits.wrap(limits=1)(peer_path)
+
     def ours():
         return [list(model.path(X, y, values, over=over)) for X, y in folds]
 
@@ -135,7 +139,7 @@ def paths(quick):
         return
     yield path_case("digits, Crammer-Singer", svm, labels._replace(y=digit), *liblinear, 1, costs)
     large, name = enlarged(small, 100), "digits300 x100 (simulated)"
-    yield path_case(f"{name}, Crammer-Singer", svm, large, *liblinear, 1, costs[:3], folds=1)
+    yield path_case(f"{name}, Crammer-Singer", svm, large, *liblinear, 1, costs, folds=1)
     skglm = ("skglm", peers.skglm_path)
     yield path_case("digits, 10 tasks", lasso, labels, *skglm, rounds)
     large = large._replace(y=np.eye(10)[large.y])

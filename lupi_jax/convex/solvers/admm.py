@@ -59,6 +59,9 @@ def start(problem: Problem) -> tuple[Spectrum, State]:
     rows = problem.loss.weight
     if isinstance(design, SharedDesign):
         rows = rows.mean(axis=1, keepdims=True)
+    if isinstance(problem.loss, MulticlassHinge):
+        # A heavy row, as merging makes, has no more curvature than a light one.
+        rows = (rows > 0) * jnp.nanmedian(jnp.where(rows > 0, rows, jnp.nan))
     weighted = x * jnp.sqrt(rows).reshape(*x.shape[:-1], 1)
     squares = jnp.sum(weighted**2, axis=range(x.ndim - 1)) / (design.tasks if x.ndim == 3 else 1)
     metric = squares[:features]

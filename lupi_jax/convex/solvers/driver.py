@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 
-from lupi_jax.convex.solvers import admm, interior, newton
+from lupi_jax.convex.solvers import admm, interior, merging, newton
 from lupi_jax.convex.solvers.designs import Design
 from lupi_jax.convex.solvers.losses import Hinge, MulticlassHinge, Squared
 from lupi_jax.convex.solvers.problem import Certificate, Problem
@@ -89,10 +90,23 @@ class Solver:
     def __init__(self, tol: float, max_iter: int, solves: int = 1) -> None:
         self.tol, self.max_iter, self.solves = float(tol), int(max_iter), solves
         self._design: Design | None = None
+        self._last: Any = None
         self._warm: tuple[admm.Spectrum, admm.State] | None = None
 
     def __call__(self, problem: Problem) -> Certificate:
         """Returns a certificate made of NumPy arrays."""
+        if not merging.is_worthwhile(problem):
+            return self._whole(problem)
+
+        def solve_small(small: Problem, tol: float) -> Certificate:
+            return Solver(tol, self.max_iter)._whole(small)
+
+        with blas_threads(problem.shape[1]):
+            result = merging.solve(problem, solve_small, self.tol, self.max_iter, self._last)
+        self._last = result.weights
+        return result
+
+    def _whole(self, problem: Problem) -> Certificate:
         tasks, columns = problem.shape
         side = columns * (tasks if newton.is_coupled(problem) else 1)
         with jax.enable_x64(True), blas_threads(side):
