@@ -58,13 +58,16 @@ def _group_lasso(model, data):
 def _crammer_singer(model, data):
     truth = (data.y[:, None] == np.unique(data.y)).astype(float)
     rows, classes = truth.shape
-    coef, top = cp.Variable((data.X.shape[1], classes)), cp.Variable((rows, 1))
-    scores = data.X @ coef + np.ones((rows, 1)) @ _intercept(model, (1, classes))
-    slack = cp.sum(top) - cp.sum(cp.multiply(truth, scores))
-    objective = cp.sum_squares(coef) / 2 + model.C / rows * slack
+    features = data.X.shape[1]
+    x = np.column_stack([data.X, np.ones(rows)]) if model.fit_intercept else data.X
+    coef, top = cp.Variable((x.shape[1], classes)), cp.Variable(rows)
+    scores = scipy.sparse.kron(x, scipy.sparse.eye(classes), "csr") @ cp.vec(coef, order="C")
+    spread = scipy.sparse.kron(scipy.sparse.eye(rows), np.ones((classes, 1)), "csr")
+    slack = cp.sum(top) - cp.sum(cp.multiply(x.T @ truth, coef))
+    objective = cp.sum_squares(coef[:features]) / 2 + model.C / rows * slack
     if model.lam:
-        objective += model.lam * cp.mixed_norm(coef, 2, 1)
-    return cp.Problem(cp.Minimize(objective), [top @ np.ones((1, classes)) >= scores + 1 - truth])
+        objective += model.lam * cp.mixed_norm(coef[:features], 2, 1)
+    return cp.Problem(cp.Minimize(objective), [spread @ top >= scores + 1 - truth.ravel()])
 
 
 def _svm_plus(model, data):

@@ -117,7 +117,8 @@ class _MultiTask(ConvexEstimator):
         else:
             raise InputError(
                 f"The model has {count} tasks: pass tasks= with each row's task. In a search or "
-                "pipeline, first call sklearn.set_config(enable_metadata_routing=True)."
+                "pipeline, first call sklearn.set_config(enable_metadata_routing=True), and "
+                "leave scoring unset: scikit-learn's named scorers pass no tasks."
             )
         if hasattr(self, "coef_"):
             return np.einsum("rf,rf->r", x, self.coef_[task]) + self.intercept_[task]

@@ -71,6 +71,12 @@ class LamCV(MetaEstimatorMixin, BaseEstimator):
             attributes can also be read here.
     """
 
+    __metadata_request__fit = {"groups": True, "tasks": True, "privileged": True}  # noqa: RUF012
+    __metadata_request__predict = {"tasks": True}  # noqa: RUF012
+    __metadata_request__predict_proba = {"tasks": True}  # noqa: RUF012
+    __metadata_request__decision_function = {"tasks": True}  # noqa: RUF012
+    __metadata_request__score = {"tasks": True}  # noqa: RUF012
+
     def __init__(
         self,
         estimator: ConvexEstimator,
@@ -106,7 +112,7 @@ class LamCV(MetaEstimatorMixin, BaseEstimator):
         if not isinstance(self.cv, numbers.Integral):
             return check_cv(self.cv).split(X, y, groups)
         if groups is not None:
-            return GroupKFold(self.cv).split(X, y, groups)
+            return GroupKFold(max(min(int(self.cv), len(np.unique(groups))), 2)).split(X, y, groups)
         if not 2 <= int(self.cv) <= len(y):
             raise InputError(f"cv must be from 2 to n_samples={len(y)}; got {self.cv}.")
         if is_classifier(self) and y.ndim == 1:
