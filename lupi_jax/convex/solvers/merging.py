@@ -78,12 +78,12 @@ class _Rows:
 def solve(
     problem: Problem, solve_small: Solve, tol: float, max_iter: int, start: Solution | None
 ) -> Certificate:
-    """Doubles the small problem whenever a round fails to halve the gap."""
+    """Doubles the small problem whenever a round fails to halve the gap; at last, solves all."""
     rows, size = _Rows(problem), first_size(problem)
     centre = np.zeros(problem.shape) if start is None else start
     pieces = rows.pieces(centre)
     value, bound, gap, iterations = rows.objective(centre, pieces), 0.0, np.inf, 0
-    while True:
+    while 2 * size < len(rows.x):
         if start is None and iterations == 0:
             # With no guess at the kinks, each class's rows are dealt evenly to its slots.
             each = size // len(pieces)
@@ -105,6 +105,5 @@ def solve(
         tries = ((centre + s * (weights - centre), pieces + s * (new - pieces)) for s in STEPS)
         centre, pieces = min(tries, key=lambda one: rows.objective(*one))
         value = rows.objective(centre, pieces)
-        if value - bound > gap / 2 and size < len(rows.x) + len(pieces) ** 2:
-            size *= 2
-        gap = value - bound
+        size, gap = size * (2 if value - bound > gap / 2 else 1), value - bound
+    return solve_small(problem, tol)

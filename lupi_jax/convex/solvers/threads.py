@@ -6,7 +6,7 @@ import functools
 import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded to be found.
 from threadpoolctl import ThreadpoolController
 
-LEAST_THREADED_SIDE = 1000
+LEAST_THREADED_SIDE = 4000
 
 _controller = functools.cache(ThreadpoolController)
 
