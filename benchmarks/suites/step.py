@@ -37,18 +37,18 @@ def load(folder):
 
 
 class Ours:
-    """One member, with its batch split over every device, as the train loop steps it."""
+    """The train loop's steps: of one member with its batch split over every device, unless told."""
 
     def __init__(self, dataset, changes, steps=STEPS):
         self.run = NetworkRun(dataset, replace(Config(), {"training.members": 1} | changes))
-        self.config, self.layout, self.steps = self.run.config, Layout.of(1), steps
+        self.config, self.steps = self.run.config, steps
+        self.layout = Layout.of(self.config.training.members)
         self.job = self.run.job(self.layout)
         objective = Objective(self.run.method, self.config.model, self.config.loss)
         self.stepper = loop.Stepper(objective, [self.job], self.layout)
         self.batches = loop.load_batches([self.job], self.layout, range(steps))
-        self.state = self.layout.put(
-            loop.initial_state(jax.tree.map(lambda x: x[None], self.job.params[0]))
-        )
+        stacked = jax.tree.map(lambda *members: np.stack(members), *self.job.params)
+        self.state = self.layout.put(loop.initial_state(stacked))
 
     def __call__(self):
         self.state, terms = self.stepper(self.state, self.batches, self.steps)
@@ -70,7 +70,7 @@ class Ours:
         return p, self.run.priors.concepts[:concepts], batch
 
     def full_batch(self, size):
-        seeds = np.arange(size, dtype=np.uint32)
+        seeds = np.random.default_rng(0).integers(2**32, size=size, dtype=np.uint32)
         return Batch(self.job.examples(np.arange(size), seeds), np.ones(size, bool), seeds)
 
     def quiet_loss_and_gradient_norm(self):
@@ -125,11 +125,12 @@ def run(quick):
     on_cpu, peak = jax.default_backend() == "cpu", matmul_peak()
     batches = (64, 256) if on_cpu else (64, 256, 1024, 4096)
     dataset = load(simulated_cohort(2 * max(batches) + 2000))
-    cases = list(itertools.product(("gru", "lstm"), SIZES, batches))
+    cases = list(itertools.product(("gru", "lstm"), SIZES, batches, [1]))
     if quick:
-        cases = [("gru", "default", 64), ("gru", "paper", 256), ("lstm", "paper", 256)]
-    for cell, size, batch in cases:
-        ours = Ours(dataset, SIZES[size] | {"model.cell": cell, "training.batch_size": batch})
+        cases = [("gru", "default", 64, 1), ("gru", "paper", 256, 1), ("lstm", "paper", 256, 1)]
+    for cell, size, batch, members in [*cases, ("gru", "default", 64, 4)]:
+        changes = {"model.cell": cell, "training.batch_size": batch, "training.members": members}
+        ours = Ours(dataset, SIZES[size] | changes)
         arrays, quiet = ours.for_peers(), replace(ours.config, QUIET)
         with jax.default_matmul_precision("highest"):
             expected = ours.quiet_loss_and_gradient_norm()
@@ -148,8 +149,9 @@ def run(quick):
         # The pause lets one side's idle threads stop spinning before the other is timed.
         times = interleaved(runs, 2 if quick else 7, between=lambda: time.sleep(0.05))
         each = {name: total / STEPS for name, total in times.items()}
-        mine, best = each.pop("ours"), min(each.keys() - {"flax"}, key=each.get)
+        mine, best = each.pop("ours") / members, min(each.keys() - {"flax"}, key=each.get)
         case, share = f"{cell}, {size} size, batch {batch}", ours.flops() / mine / peak
+        case += f", each of {members} members" * (members > 1)
         note = f"{share:.0%} of the matmul peak, {peak / 1e9:,.0f} GFLOP/s"
         yield Row("step", case, "torch-fp32", mine, each["eager fp32"], note)
         yield Row("step", case, "torch-best", mine, each[best], best + "; none compiled" * quick)

@@ -1,5 +1,6 @@
 """The default method: bilinear matching, retrieval, and a head that also reads true concepts."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -53,13 +54,16 @@ def batch_contrast(step: Step, points: Float[Array, "batch width"], squared: boo
     """Eq. 6 for this device's stays, against every other stay of the whole batch."""
     labels = step.batch.data.truth > 0
     usable = step.batch.valid & (step.batch.data.truth >= 0).any(-1)
-    mine = (points, labels, usable, step.batch.seeds)
-    all_points, all_labels, all_usable, all_seeds = step.gather(mine)
+    # Each collective makes the devices wait, so all travels in one. An unusable stay's tag is -1.
+    tags = jnp.where(usable, (step.batch.seeds >> 8).astype(jnp.float32), -1)[:, None]
+    gathered = step.gather(jnp.hstack([tags, points, labels]))
+    all_tags, all_points, all_labels = jnp.split(gathered, [1, 1 + points.shape[1]], 1)
+    all_tags, all_labels = jax.lax.stop_gradient((all_tags.T, all_labels))
     return losses.contrastive_loss(
         points,
         all_points,
         losses.label_overlap(labels, all_labels),
-        where=usable[:, None] & all_usable & (step.batch.seeds[:, None] != all_seeds),
+        where=(tags >= 0) & (all_tags >= 0) & (tags != all_tags),
         near=step.loss.near,
         far=step.loss.far,
         margin=step.loss.margin,

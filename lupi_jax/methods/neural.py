@@ -28,7 +28,7 @@ def resolve(config: Config, network: str, stays: int) -> Config:
         "model.embedding_start": "pmi",
         "model.dropout": 0.3,
         "model.variable_dropout": 0.2,
-        "training.epochs": 30,
+        "training.epochs": min(30, max(10, round(30 * (50_000 / stays) ** 0.5))),
         "training.batch_size": 64 if stays < 16_000 else 256,
         "training.learning_rate": 3e-3,
         "training.weight_decay": 400.0,

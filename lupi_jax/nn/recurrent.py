@@ -128,8 +128,10 @@ def _backward(
         """Summed over the rows of one step, or of all steps."""
         x, h, blocks = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (x, h, blocks))
         d_input, d_hidden = fused(blocks)
-        bias = jnp.concatenate([block.sum(0) for block in blocks])
-        return CellWeights(dot(x.T, d_input), dot(h.T, d_hidden), bias)
+        # A column of ones makes the product sum the biases' gradients too.
+        with_bias = dot(jnp.pad(x, ((0, 0), (0, 1)), constant_values=1).T, d_input)
+        bias = [with_bias[-1], *(block.sum(0) for block in blocks[cell.gates :])]
+        return CellWeights(with_bias[:-1], dot(h.T, d_hidden), jnp.concatenate(bias))
 
     def step(carry: tuple[Blocks, CellWeights], at: Any) -> tuple[Any, Blocks]:
         (d_state, total), (d_output, x, state, kept) = carry, at

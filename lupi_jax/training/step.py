@@ -59,17 +59,18 @@ def optimiser(schedule: Schedule) -> optax.GradientTransformation:
 
 def mean_gradients(loss: Loss, params: Any, constants: Any, batch: Batch) -> tuple[Any, Any]:
     """Inside `shard_map`: the gradient of the mean loss over valid slots, and each term's mean."""
-    count = jnp.maximum(jax.lax.psum(batch.valid.sum(), "data"), 1)
     gather = functools.partial(jax.lax.all_gather, axis_name="data", tiled=True)
 
-    def share(params: Any) -> tuple[Array, dict[str, Array]]:
+    def summed(params: Any) -> tuple[Array, dict[str, Array]]:
         terms = loss(params, constants, batch, gather)
-        means = {name: jnp.where(batch.valid, x, 0).sum() / count for name, x in terms.items()}
-        return sum(means.values(), jnp.zeros(())), means
+        sums = {name: jnp.where(batch.valid, x, 0).sum() for name, x in terms.items()}
+        return sum(sums.values(), jnp.zeros(())), sums
 
     # Without the cast, `grad` would sum over devices itself, once for each use of a weight.
     params = jax.lax.pcast(params, "data", to="varying")
-    return jax.lax.psum(jax.grad(share, has_aux=True)(params), "data")
+    mine = jax.grad(summed, has_aux=True)(params), batch.valid.sum(dtype=jnp.float32)
+    sums, count = jax.lax.psum(mine, "data")
+    return jax.tree.map(lambda x: x * (1 / jnp.maximum(count, 1)), sums)
 
 
 @functools.cache

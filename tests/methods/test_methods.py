@@ -33,7 +33,7 @@ def dataset():
 def one_batch(dataset, changes):
     run = NetworkRun(dataset, tiny(changes))
     job, rows = run.job(Layout.of(2, 1)), np.arange(len(dataset.rows))[-32:]
-    seeds = np.arange(32, dtype=np.uint32)
+    seeds = np.arange(32, dtype=np.uint32) << 8
     return run, job.params[0], Batch(job.examples(rows, seeds), np.ones(32, bool), seeds)
 
 
