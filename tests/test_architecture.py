@@ -2,10 +2,27 @@ import ast
 
 from tests.support import ROOT
 
-LAYERS = (
-    "errors limits files settings tables losses nn convex text data evaluation training methods "
-    "model fitting commands arguments cli"
-).split()
+LAYERS = [
+    "errors",
+    "threads",
+    "limits",
+    "files",
+    "settings",
+    "tables",
+    "losses",
+    "nn",
+    "convex",
+    "text",
+    "data",
+    "evaluation",
+    "training",
+    "methods",
+    "model",
+    "fitting",
+    "commands",
+    "arguments",
+    "cli",
+]
 
 
 def test_imports_run_one_way():

@@ -10,8 +10,8 @@ from scipy.linalg.lapack import dpstrf
 from scipy.spatial.distance import cdist
 
 from lupi_jax.convex.packing import Matrix, Vector, bucket
-from lupi_jax.convex.solvers.threads import blas_threads
 from lupi_jax.errors import InputError
+from lupi_jax.threads import blas_threads
 
 KERNELS = ("linear", "rbf", "laplacian")
 # An exact kernel takes memory as the square of its rows, and time as the cube.

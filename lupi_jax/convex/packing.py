@@ -13,7 +13,7 @@ from lupi_jax.convex.solvers.designs import Design, SharedDesign, TaskDesign
 from lupi_jax.convex.solvers.losses import Hinge, Logistic, MulticlassHinge, Squared
 from lupi_jax.convex.solvers.problem import Problem
 from lupi_jax.convex.solvers.regularisers import Penalty
-from lupi_jax.convex.solvers.threads import blas_threads
+from lupi_jax.threads import blas_threads
 
 Matrix = Float[np.ndarray, "rows features"]
 Vector = Float[np.ndarray, " rows"]

@@ -5,6 +5,7 @@ from jaxtyping import Float, Float32, Int8
 from scipy import optimize, special
 
 from lupi_jax.model.tabular import Linear
+from lupi_jax.threads import blas_threads
 
 
 def fit_logistic(
@@ -36,8 +37,9 @@ def fit_logistic(
     start = np.zeros(scale.shape)
     start[-1] = special.logit(share) / scale[-1]
     options = {"maxiter": 300, "ftol": 1e-7, "maxcor": 5}
-    found = optimize.minimize(
-        objective, start.ravel(), jac=True, method="L-BFGS-B", options=options
-    )
+    with blas_threads(len(x)):
+        found = optimize.minimize(
+            objective, start.ravel(), jac=True, method="L-BFGS-B", options=options
+        )
     weights = (found.x.reshape(scale.shape) * scale).astype(np.float32)
     return Linear(weights[:-1], weights[-1] - mean @ weights[:-1])

@@ -78,7 +78,10 @@ def _logistic_path(x: Table, truth: Truth, only: float | None) -> Iterator[tuple
 def _multitask_path(method: str) -> Callable[..., Iterator[tuple[float, Linear]]]:
     from lupi_jax.convex import MultiTaskClassifier  # Slow to import.
 
-    estimator = MultiTaskClassifier("logistic", method.removeprefix("multitask_"), tol=1e-3)
+    penalty = method.removeprefix("multitask_")
+    # With hundreds of features, a shared mean that goes unpenalised overfits.
+    options: dict[str, Any] = {"mean_weight": 1.0} if penalty == "shared_mean" else {}
+    estimator = MultiTaskClassifier("logistic", penalty, tol=1e-3, **options)
 
     def path(x: Table, truth: Truth, only: float | None) -> Iterator[tuple[float, Linear]]:
         y, known = (truth > 0).astype(int), (truth >= 0).astype(float)

@@ -1,7 +1,9 @@
 """A trained ensemble of networks, applied to any number of stays."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +17,7 @@ from lupi_jax.methods.neural import NEURAL
 from lupi_jax.model.refinement import Refinement, refine
 from lupi_jax.model.tabular import Linear
 from lupi_jax.settings.model import ModelSettings
-from lupi_jax.training.devices import compiler_options
+from lupi_jax.training.devices import compiler_options, cores
 
 
 @functools.cache
@@ -31,7 +33,7 @@ def _in_blocks(calls: Sequence[Callable], *arrays: Any) -> Float32[np.ndarray, "
     other stays there are.
     """
     leaves, structure = jax.tree.flatten(arrays)
-    size, count = 16 if jax.default_backend() == "cpu" else 512, len(leaves[0])
+    size, count = 8 if jax.default_backend() == "cpu" else 512, len(leaves[0])
 
     def block(array: np.ndarray, start: int) -> np.ndarray:
         part = array[start : start + size]
@@ -41,8 +43,13 @@ def _in_blocks(calls: Sequence[Callable], *arrays: Any) -> Float32[np.ndarray, "
 
     starts = range(0, max(count, 1), size)
     blocks = [structure.unflatten([block(leaf, start) for leaf in leaves]) for start in starts]
-    results = [[call(*arguments) for arguments in blocks] for call in calls]
-    return np.stack([np.concatenate(parts)[:count] for parts in results])
+    if len(blocks) == 1:  # All are dispatched before the first is waited for.
+        return np.stack([call(*blocks[0]) for call in calls])[:, :count]
+    with ThreadPoolExecutor(min(cores(), 8)) as pool:
+        parts = list(
+            pool.map(lambda one: np.asarray(one[0](*one[1])), itertools.product(calls, blocks))
+        )
+    return np.reshape(parts, (len(calls), len(blocks) * size, -1))[:, :count]
 
 
 def _apply(

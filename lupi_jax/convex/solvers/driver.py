@@ -12,7 +12,7 @@ from lupi_jax.convex.solvers.designs import Design
 from lupi_jax.convex.solvers.losses import Hinge, MulticlassHinge, Squared
 from lupi_jax.convex.solvers.problem import Certificate, Problem
 from lupi_jax.convex.solvers.regularisers import GroupNorm, Norm, NuclearNorm
-from lupi_jax.convex.solvers.threads import blas_threads
+from lupi_jax.threads import blas_threads
 
 INTERIOR_STEPS = 150
 # The interior-point method is not used where its matrices would hold more numbers than this.

@@ -12,7 +12,7 @@ _controller = functools.cache(ThreadpoolController)
 
 
 def blas_threads(side: int) -> contextlib.AbstractContextManager:
-    """A scope for factorising matrices of this side.
+    """A scope for work on matrices of this side.
 
     On small ones, BLAS's spinning threads gain nothing, and compete with XLA's: on a busy machine
     that makes a fit tens of times slower.
