@@ -21,7 +21,7 @@ def _run(scratch, quick):
     numbers = itertools.count()
 
     def timed(case, *argv, states=("cold", "warm")):
-        """Each run gets a new workdir for {}; the runs of a case share a cache that starts empty."""
+        """Each run gets a new workdir for {}; a case's runs share a cache that starts empty."""
         cache = scratch / f"cache{next(numbers)}"
         for state in states:
             filled = [str(word).replace("{}", str(scratch / f"{case} {state}")) for word in argv]

@@ -25,6 +25,7 @@ from lupi_jax.fitting.networks import NetworkRun
 from lupi_jax.fitting.runs import Run, fit, plan_run
 from lupi_jax.settings.config import COMPARED, Config, freeze, replace
 from lupi_jax.settings.option import AUTO
+from lupi_jax.settings.training import TrainingSettings
 from lupi_jax.training.devices import is_primary, sum_over_hosts, use_cpu_cores
 from lupi_jax.training.loop import Saving
 
@@ -91,7 +92,7 @@ def compare(
         claim.take(data_digest(stays, config))
         pending = [key for key in keys if not key.path(folder, ".npz").exists()]
         done = len(keys) - len(pending)
-        for group in _groups(_plan(stays, config, names, pending, folder), config):
+        for group in _groups(_plan(stays, config, names, pending, folder)):
             for number, key in enumerate(group, done + 1):
                 fold = f", fold {names[key.fold]}" if names[key.fold] else ""
                 share = f", {key.fraction:.0%} of the patients" if key.fraction < 1 else ""
@@ -155,16 +156,8 @@ def _plan(
             yield key, plan_run(dataset, settings, key.path(folder, kind="tensorboard"))
 
 
-def _groups(runs: Iterator[tuple[Key, Run]], config: Config) -> Iterator[dict[Key, Run]]:
+def _groups(runs: Iterator[tuple[Key, Run]]) -> Iterator[dict[Key, Run]]:
     """Gathers runs of one method and shape, which then share the devices as further members."""
-    at_once = config.training.at_once
-    if at_once == AUTO:
-        devices = (
-            config.training.devices if config.training.devices != AUTO else jax.local_device_count()
-        )
-        at_once = max(
-            devices // config.training.members, 1 if jax.default_backend() == "cpu" else 5
-        )
     waiting: dict[tuple, dict[Key, Run]] = {}
     for key, run in runs:
         if not isinstance(run, NetworkRun):
@@ -172,9 +165,17 @@ def _groups(runs: Iterator[tuple[Key, Run]], config: Config) -> Iterator[dict[Ke
             continue
         group = waiting.setdefault(run.signature, {})
         group[key] = run
-        if len(group) == at_once:
+        if len(group) == _at_once(run.config.training):
             yield waiting.pop(run.signature)
     yield from waiting.values()
+
+
+def _at_once(training: TrainingSettings) -> int:
+    """Enough runs to fill the devices; an accelerator has room for several to itself."""
+    if training.at_once != AUTO:
+        return training.at_once
+    devices = jax.local_device_count() if training.devices == AUTO else training.devices
+    return max(devices // training.members, 1 if jax.default_backend() == "cpu" else 5)
 
 
 def _fit(group: dict[Key, Run], folds: list[str], folder: Path, config: Config) -> None:

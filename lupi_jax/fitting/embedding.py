@@ -119,7 +119,7 @@ def _imported(path: Path, names: list[str], fallback: np.ndarray) -> np.ndarray:
         known = known @ np.linalg.eigh(known.T @ known)[1][:, : -width - 1 : -1]
     known = _unit_rms(np.pad(known, ((0, 0), (0, width - known.shape[1]))))
     own = _unit_rms(fallback)
-    # Ridge regression towards the identity: with few vectors to learn from, a concept keeps its own.
+    # Ridge regression towards the identity: with few known vectors, a concept keeps its own.
     mapping = np.linalg.solve(
         own[found].T @ own[found] + np.eye(width), own[found].T @ known + np.eye(width)
     )

@@ -1,4 +1,4 @@
-"""Fits neural methods: builds the train loop's jobs from datasets, and ensembles from its results."""
+"""Fits neural methods: the train loop's jobs from datasets, and ensembles from its results."""
 
 import dataclasses
 import logging
@@ -38,7 +38,8 @@ class NetworkRun:
         self._tensorboard = tensorboard
         self.dataset, self.network = dataset, _network(dataset, config.method)
         self.method = NEURAL[self.network]
-        self.config = config = resolve(config, self.network, len(dataset.split.train))
+        vocabulary = len(dataset.concepts.names) if self.method.privileged else 0
+        self.config = config = resolve(config, self.network, len(dataset.split.train), vocabulary)
         training = config.training
         self._folds = dataset.folds(max(training.folds, training.members), config.seed)
         self._held_out = dataset.held_out(training.members, self._folds)

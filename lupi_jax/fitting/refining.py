@@ -1,4 +1,4 @@
-"""Chooses on held-out stays how much of the ridge and of related labels each label's score takes."""
+"""Chooses on held-out stays how much of the ridge and of related labels a label's score takes."""
 
 import itertools
 from collections.abc import Callable, Iterable

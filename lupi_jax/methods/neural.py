@@ -20,8 +20,9 @@ NEURAL = {
 }
 
 
-def resolve(config: Config, network: str, stays: int) -> Config:
-    """Fills in the automatic settings of a network that trains on this many stays."""
+def resolve(config: Config, network: str, stays: int, concepts: int) -> Config:
+    """Fills in the automatic settings of a network that trains on so many stays and concepts."""
+    vast = concepts > 50_000  # Memory then goes to the embedding and to arrays of batch by concept.
     shared = {
         "model.cell": "gru",
         "model.hours_per_step": 4,
@@ -29,7 +30,8 @@ def resolve(config: Config, network: str, stays: int) -> Config:
         "model.dropout": 0.3,
         "model.variable_dropout": 0.2,
         "training.epochs": min(30, max(10, round(30 * (50_000 / stays) ** 0.5))),
-        "training.batch_size": 64 if stays < 16_000 else 256,
+        "training.batch_size": 64 if stays < 16_000 or vast else 256,
+        "training.members": 2 if vast else 4,
         "training.learning_rate": 3e-3,
         "training.weight_decay": 400.0,
     }

@@ -42,7 +42,9 @@ def _in_blocks(calls: Sequence[Callable], *arrays: Any) -> Float32[np.ndarray, "
         return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)])
 
     starts = range(0, max(count, 1), size)
-    blocks = [structure.unflatten([block(leaf, start) for leaf in leaves]) for start in starts]
+    blocks = [
+        jax.tree.unflatten(structure, [block(leaf, start) for leaf in leaves]) for start in starts
+    ]
     if len(blocks) == 1:  # All are dispatched before the first is waited for.
         return np.stack([call(*blocks[0]) for call in calls])[:, :count]
     with ThreadPoolExecutor(min(cores(), 8)) as pool:

@@ -8,7 +8,7 @@ from lupi_jax.data.features import Inputs
 
 
 class RandomFeatures(NamedTuple):
-    """The weighted summaries and statics, then the absolute values of random projections of them."""
+    """The weighted summaries and statics, then the absolute values of their random projections."""
 
     mean: Float32[Any, "columns"]
     weight: Float32[Any, "columns"]

@@ -124,12 +124,12 @@ def _checked(name: str, value: Any) -> Any:
     if kind is str and isinstance(value, Path | int) and not isinstance(value, bool):
         value = str(value)
     elif (kind is float and type(value) is int) or (kind is tuple and isinstance(value, list)):
-        value = kind(value)
+        value = float(value) if isinstance(value, int) else tuple(value)
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
         raise InputError(f"{name} must be of type {kind.__name__}, not {given!r}.")
-    if kind in (int, float) and not value == field.default == AUTO:
-        if not (math.isfinite(value) and rules["low"] <= value <= rules["high"]):
-            raise InputError(f"{name} must be from {rules['low']} to {rules['high']}, not {given}.")
+    is_number = kind in (int, float) and not value == field.default == AUTO
+    if is_number and not (math.isfinite(value) and rules["low"] <= value <= rules["high"]):
+        raise InputError(f"{name} must be from {rules['low']} to {rules['high']}, not {given}.")
     for item in value if kind is tuple else [value]:
         if rules["choices"] and item not in rules["choices"]:
             known = ", ".join(rules["choices"])

@@ -30,12 +30,12 @@ class DataSettings:
     ignore: tuple[str, ...] = option((), "Columns of `stays` or variables to leave out.")
     min_concept_stays: int = option(
         50,
-        "Training stays that a concept needs; at most 1 in 150 stays are asked for, and at least 2.",
+        "Training stays that a concept needs. A small cohort asks for 1 in 150, and at least 2.",
         low=1,
     )
     min_label_stays: int = option(
         1,
-        "Positive training stays that a label needs; at most 1 in 1,000 stays are asked for, "
+        "Positive training stays that a label needs. Above 1, a small cohort asks for 1 in 1,000, "
         "and at least 2.",
         low=1,
     )

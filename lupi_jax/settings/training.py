@@ -15,7 +15,7 @@ class TrainingSettings:
     weight_decay: float = option(
         AUTO, "AdamW's decay of every matrix is this over √(steps · labels).", low=0
     )
-    members: int = option(4, "Networks in the ensemble.", low=1, high=64)
+    members: int = option(AUTO, "Networks in the ensemble.", low=1, high=64)
     folds: int = option(
         8,
         "Without validation stays, each member holds out one of this many folds of the training "

@@ -28,7 +28,10 @@ def cores() -> int:
 
 def use_cpu_cores(devices: int = AUTO) -> None:
     """Makes each core a JAX device, unless JAX has started or the user has chosen a number."""
-    chosen = "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+    chosen = (
+        "device_count" in os.environ.get("XLA_FLAGS", "")
+        or jax.config.values["jax_num_cpu_devices"] > 0
+    )
     if not chosen:
         with contextlib.suppress(RuntimeError):
             # Past 16, a device's share of a batch is too small to pay for its synchronisation.
@@ -45,7 +48,10 @@ def compiler_options() -> dict[str, Any]:
 def _cpu_options() -> dict[str, Any]:
     """AVX-512 where it exists, as XLA stops at 256 bits, and buffers that are reused early."""
     scheduler = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-    options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_scheduler_type": scheduler}
+    options: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_scheduler_type": scheduler,
+    }
     try:
         jax.jit(lambda x: x).lower(0).compile(options)
     except jax.errors.JaxRuntimeError:  # XLA's options come and go between releases.
@@ -134,7 +140,7 @@ def join_cluster(cluster: str, coordinator: str, hosts: int | None, host: int | 
 
 def cache_compilations() -> None:
     """Keeps compiled code between runs, in a private folder of bounded size."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         with contextlib.suppress(OSError):
             jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,13 +1,19 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import lupi_jax
-from tests.support import files, flags, simulate, tiny, weights, write
+from lupi_jax.commands.inputs import training_cohort
+from lupi_jax.data.splits import split_cohort
+from lupi_jax.fitting.dataset import Dataset
+from lupi_jax.fitting.runs import fit, plan_run
+from lupi_jax.training.loop import Saving
+from tests.support import ROOT, files, flags, simulate, tiny, weights, write
 
 
 def test_a_workdir_holds_the_documented_files(trained):
@@ -115,3 +121,16 @@ def test_a_cohort_of_one_patient_trains(method, tmp_path):
     tables["labels"] = pd.DataFrame({"stay_id": ids[:1], "label": "038"})
     lupi_jax.train(tiny({"method": method}), tmp_path, tables)
     assert lupi_jax.load(tmp_path).predict(tables)["038"].between(0, 1).all()
+
+
+def test_a_stored_checkpoint_of_format_1_resumes_to_the_stored_model(tmp_path):
+    stored, tables = ROOT / "tests" / "stored" / "format1", simulate()
+    tables["labels"] = tables["labels"].query("label != '041'")
+    config = tiny({"model.random_features": 16})
+    cohort = training_cohort(config, tables)
+    run = plan_run(Dataset(cohort, split_cohort(cohort, config.data), config), config)
+    before = files(shutil.copytree(stored / "checkpoints", tmp_path / "checkpoints"))
+    [fitted] = fit([run], Saving(tmp_path / "checkpoints", 0))
+    assert files(tmp_path / "checkpoints") == before
+    expected = lupi_jax.load(stored).predictor.members
+    jax.tree.map(np.testing.assert_array_equal, fitted.model.predictor.members, expected)

@@ -49,7 +49,7 @@ def test_every_method_learns_and_survives_saving(method, dataset, tmp_path):
     again = fitted._replace(model=lupi_jax.load(tmp_path)).scored()
     np.testing.assert_array_equal(again.probabilities, scored.probabilities)
     if scored.upper_bound:
-        with pytest.raises(lupi_jax.InputError, match="teacher.*upper bound"):
+        with pytest.raises(lupi_jax.InputError, match=r"teacher.*upper bound"):
             fitted.model.predict(simulate())
 
 
