@@ -5,12 +5,14 @@ import hashlib
 import itertools
 import logging
 import os
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
 from lupi_jax.commands.inputs import data_digest, training_cohort
 from lupi_jax.commands.workdir import Claim, default_workdir, locked
@@ -91,7 +93,7 @@ def compare(
     with locked(folder):
         claim.take(data_digest(stays, config))
         pending = [key for key in keys if not key.path(folder, ".npz").exists()]
-        done = len(keys) - len(pending)
+        done, began = len(keys) - len(pending), time.monotonic()
         for group in _groups(_plan(stays, config, names, pending, folder)):
             for number, key in enumerate(group, done + 1):
                 fold = f", fold {names[key.fold]}" if names[key.fold] else ""
@@ -107,6 +109,9 @@ def compare(
                 )
             _fit(group, names, folder, config)
             done += len(group)
+            if left := len(keys) - done:
+                each = (time.monotonic() - began) / (len(pending) - left)
+                log.info("About %s left.", tqdm.format_interval(each * left))
         if is_primary():
             remove(folder / "checkpoints")
         sum_over_hosts(np.zeros(1))  # The other hosts wait here until every run is written.

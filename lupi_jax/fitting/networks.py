@@ -39,7 +39,8 @@ class NetworkRun:
         self.dataset, self.network = dataset, _network(dataset, config.method)
         self.method = NEURAL[self.network]
         vocabulary = len(dataset.concepts.names) if self.method.privileged else 0
-        self.config = config = resolve(config, self.network, len(dataset.split.train), vocabulary)
+        sizes = len(dataset.split.train), vocabulary, len(dataset.labels)
+        self.config = config = resolve(config, self.network, *sizes)
         training = config.training
         self._folds = dataset.folds(max(training.folds, training.members), config.seed)
         self._held_out = dataset.held_out(training.members, self._folds)

@@ -16,7 +16,7 @@ from lupi_jax.data.features import Inputs
 from lupi_jax.model.refinement import RandomFeatures
 from lupi_jax.training.devices import sum_over_hosts
 
-_TEACHER_CONCEPTS = 4096
+_COLUMNS, _TEACHER_CONCEPTS = 2048, 4096
 # Rows of features and of concepts have a mean square length near 1, so these suit any cohort.
 _PENALTY, _TEACHER_PENALTY = 3.0, 6.0
 _STATIC_WEIGHT, _RANDOM_WEIGHT = 1.8, 0.7
@@ -62,9 +62,13 @@ def draw_features(
 ) -> RandomFeatures:
     """Random features for stays like `sample`. A column counts as much as it tells of concepts."""
     table = sample.table()
-    mean = table.mean(0)
-    weight = np.ones_like(mean)
+    weight = np.ones(table.shape[1], np.float32)
     weight[-sample.statics.shape[1] :] = _STATIC_WEIGHT
+    columns = np.arange(len(weight), dtype=np.int32)
+    if len(columns) > _COLUMNS:  # The solve is cubic in them, so keep those that vary most.
+        columns = np.sort(columns[np.argsort(-table.std(0) * weight, kind="stable")[:_COLUMNS]])
+    table, weight = table[:, columns], weight[columns]
+    mean = table.mean(0)
     weight /= _length((table - mean) * weight)
     if concepts is not None:
         x = (table - mean) * weight
@@ -73,9 +77,13 @@ def draw_features(
     rng = np.random.default_rng([seed, 1])
     projection = rng.standard_normal((len(mean), count), np.float32)
     offset = 0.3 * rng.standard_normal(count, np.float32)
-    raw = RandomFeatures(mean, weight, projection, offset, 0 * offset)(sample)[:, len(mean) :]
+    raw = RandomFeatures(columns, mean, weight, projection, offset, 0 * offset)(sample)[
+        :, len(mean) :
+    ]
     scale = _RANDOM_WEIGHT / _length(raw - raw.mean(0))
-    return RandomFeatures(mean, weight, projection * scale, offset * scale, raw.mean(0) * scale)
+    return RandomFeatures(
+        columns, mean, weight, projection * scale, offset * scale, raw.mean(0) * scale
+    )
 
 
 def fit_ridge(features: RandomFeatures, examples: Examples) -> Ridge:

@@ -1,5 +1,7 @@
 """The neural methods by name, and the settings that they leave to the cohort's size."""
 
+from typing import Any
+
 from lupi_jax.methods import lupi, paper, students, teachers, transfer
 from lupi_jax.settings.config import Config, fill_auto
 
@@ -20,8 +22,8 @@ NEURAL = {
 }
 
 
-def resolve(config: Config, network: str, stays: int, concepts: int) -> Config:
-    """Fills in the automatic settings of a network that trains on so many stays and concepts."""
+def resolve(config: Config, network: str, stays: int, concepts: int, labels: int) -> Config:
+    """Fills in the automatic settings of a network, given the sizes of its training data."""
     vast = concepts > 50_000  # Memory then goes to the embedding and to arrays of batch by concept.
     shared = {
         "model.cell": "gru",
@@ -35,4 +37,7 @@ def resolve(config: Config, network: str, stays: int, concepts: int) -> Config:
         "training.learning_rate": 3e-3,
         "training.weight_decay": 400.0,
     }
-    return fill_auto(config, shared | dict(NEURAL[network].defaults))
+    choices: dict[str, Any] = shared | dict(NEURAL[network].defaults)
+    # The decay is later divided by the root of the labels, which is too much for very few.
+    choices["training.weight_decay"] = min(choices["training.weight_decay"], 150 * labels**0.5)
+    return fill_auto(config, choices)

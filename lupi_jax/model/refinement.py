@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxtyping import Float, Float32
+from jaxtyping import Float, Float32, Int32
 
 from lupi_jax.data.features import Inputs
 
@@ -10,6 +10,7 @@ from lupi_jax.data.features import Inputs
 class RandomFeatures(NamedTuple):
     """The weighted summaries and statics, then the absolute values of their random projections."""
 
+    columns: Int32[Any, "columns"]
     mean: Float32[Any, "columns"]
     weight: Float32[Any, "columns"]
     projection: Float32[Any, "columns random"]
@@ -17,7 +18,7 @@ class RandomFeatures(NamedTuple):
     centre: Float32[Any, "random"]
 
     def __call__(self, inputs: Inputs) -> Float[Any, "stays columns+random"]:
-        x = (inputs.table() - self.mean) * self.weight
+        x = (inputs.table()[:, self.columns] - self.mean) * self.weight
         random = abs(x @ self.projection + self.offset) - self.centre
         return x.__array_namespace__().hstack([x, random])
 

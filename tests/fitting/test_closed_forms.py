@@ -57,3 +57,10 @@ def test_a_rare_label_borrows_from_its_family_only_where_that_helps(related):
     gain = (label_aucs(truth, pool(scores)) - label_aucs(truth, scores))[1]
     assert gain > 0.05 if related else gain == pytest.approx(0, abs=1e-4)
     np.testing.assert_allclose(pool(scores).std(0), scores.std(0), rtol=1e-4)
+
+
+def test_a_very_wide_table_gives_the_ridge_its_most_varied_columns(monkeypatch):
+    monkeypatch.setattr(ridge, "_COLUMNS", 3)
+    inputs = Inputs(np.zeros((200, 0)), np.zeros(200), X[:, None, :4] * [1, 5, 0, 4], X[:, 4:5])
+    features = ridge.draw_features(inputs, None, 10, 0)
+    assert features.columns.tolist() == [1, 3, 4] and features(inputs).shape == (200, 13)
