@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"
 
 EVERY_CALL = {"training.checkpoint_seconds": 0}
 LONG = EVERY_CALL | {"training.epochs": 40}
-FILE_LIMIT = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))"
+SMALL_FILES = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))"
 
 
 @pytest.fixture(scope="module")
@@ -129,10 +129,13 @@ def test_a_stop_signal_saves_and_a_second_run_is_kept_out(
     np.testing.assert_array_equal(weights(tmp_path), weights(unbroken))
 
 
-@pytest.mark.parametrize("room", [5_000, 200_000], ids=["at a checkpoint", "at the model"])
-def test_a_disk_that_takes_no_more_loses_nothing(room, start, cohort, unbroken, tmp_path):
+@pytest.mark.parametrize("trained", [False, True], ids=["at a checkpoint", "at the model"])
+def test_a_disk_that_takes_no_more_loses_nothing(trained, start, cohort, unbroken, tmp_path):
     argv = [*flags(cohort, LONG), "--workdir", tmp_path]
-    status, output = finish(start(*argv, prelude=FILE_LIMIT.format(room)))
+    if trained:
+        shutil.copytree(unbroken, tmp_path, dirs_exist_ok=True)
+        shutil.rmtree(tmp_path / "model")
+    status, output = finish(start(*argv, prelude=SMALL_FILES))
     assert status == 1 and "Traceback" not in output, output
     assert "File too large" in output and str(tmp_path) in output
     assert not (tmp_path / "model").exists()

@@ -46,6 +46,7 @@ def fit_refinement(
     setting = _best(itertools.product(_RIDGE_SHARES, _TEACHER_CASES), joined, truth[some])
     scores = joined(setting, slice(None))
     chosen = choose_pooling(HeldOut(scores, truth), logits, positives, families)
+    chosen = _sharpened(chosen, scores[some], truth[some])
     kernel = (weights(*setting) * ridge.kernels).sum(0)
     # Padded like the networks' outputs, so that every fold shares the compiled code.
     kernel = np.pad(kernel, ((0, 0), (0, padded(len(positives)) - len(positives))))
@@ -64,6 +65,23 @@ def choose_pooling(
     scores, truth = held_out.logits[some], held_out.truth[some]
     options = {n: _pooling(scores, like[some], positives, families, n) for n in _FAMILY_CASES}
     return options[_best(options, lambda cases: options[cases](scores), truth)]
+
+
+def _sharpened(pooling: Pooling, scores: np.ndarray, truth: np.ndarray) -> Pooling:
+    """Widens the logits about their means, if the networks that set their spread are too timid.
+
+    Calibration expects logits of roughly the right scale, and few cases cannot overrule that.
+    """
+    logits = pooling(scores)
+    mean = logits.mean(0)
+
+    def loss(factor: int) -> float:
+        widened = mean + factor * (logits - mean)
+        return (np.logaddexp(0, np.where(truth > 0, -widened, widened)) * (truth >= 0)).sum()
+
+    factor = min((1, 2, 4, 8, 16, 32, 64), key=loss)
+    own, gather, borrow, shift = pooling
+    return Pooling(factor * own, gather, factor * borrow, factor * shift + (1 - factor) * mean)
 
 
 def _some(truth: np.ndarray) -> slice:

@@ -114,7 +114,7 @@ def test_a_stored_model_of_each_format_predicts_as_it_did(stored):
 def test_newer_and_damaged_models_are_refused_by_name(trained, tmp_path):
     copy = shutil.copytree(trained / "model", tmp_path / "model")
     spoiled = bytearray((copy / "weights.npz").read_bytes())
-    spoiled[len(spoiled) // 2] ^= 1
+    spoiled[spoiled.index(lupi_jax.load(copy).calibration.scale.tobytes())] ^= 1
     (copy / "weights.npz").write_bytes(spoiled)
     with pytest.raises(lupi_jax.InputError, match="damaged"):
         lupi_jax.load(tmp_path)
