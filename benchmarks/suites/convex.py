@@ -65,10 +65,11 @@ def small_case(case, rounds):
 
         start = time.perf_counter()
         if abs(solve() / model.objective_ - 1) <= AGREEMENT:
-            runs[time.perf_counter() - start] = (f"cvxpy ({options['solver']})", solve)
-    peer, solve = runs[min(runs)]
+            runs[time.perf_counter() - start] = (options["solver"], solve)
+    solver, solve = runs[min(runs)]
     times = interleaved({"ours": fit, "peer": solve}, rounds)
-    return Row("convex", case.name, peer, times["ours"], times["peer"], f"first call {first:.1f} s")
+    note = f"first call {first:.1f} s; {solver}"
+    return Row("convex", case.name, "cvxpy", times["ours"], times["peer"], note)
 
 
 def large_case(case):
@@ -86,7 +87,7 @@ def large_case(case):
         check(model.objective_, problem.value, case.name)
     else:
         note += "; the peer was stopped unfinished, so the speed-up is a lower bound"
-    return Row("convex", f"{case.name} x100", "cvxpy (CLARABEL)", ours, theirs, note)
+    return Row("convex", f"{case.name} x100", "cvxpy", ours, theirs, f"{note}; CLARABEL")
 
 
 def path_case(name, model, data, peer, peer_path, rounds, values=None, folds=5):
@@ -133,7 +134,7 @@ def paths(quick):
     lasso = convex.MultiTaskRegressor("group_lasso")
     yield path_case("digits, 10 tasks", lasso, labels, "scikit-learn", peers.sklearn_path, rounds)
     svm, small = convex.CrammerSingerSVM(), classical.load(FOLDER, "digits300")
-    liblinear, costs = ("LIBLINEAR", peers.liblinear_path), np.geomspace(3, 3000, 7)
+    liblinear, costs = ("liblinear", peers.liblinear_path), np.geomspace(3, 3000, 7)
     yield path_case("digits300, Crammer-Singer", svm, small, *liblinear, rounds, costs)
     if quick:
         return

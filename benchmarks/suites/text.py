@@ -99,7 +99,7 @@ def matching(notes, terms, quick):
             peer = f"medspaCy {version}, {pipeline} pipeline, a process per core"
             for case, ours_s in times.items():
                 case = f"{len(notes)} ACI notes, {len(terms):,} terms: {case}"
-                yield Row("text", case, peer, ours_s, peer_s, note)
+                yield Row("text", case, "medspacy", ours_s, peer_s, f"{peer}; {note}")
 
 
 def simulate_umls(folder, real_terms):
