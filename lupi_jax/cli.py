@@ -93,9 +93,8 @@ def _show(summary: str, config: Config | None = None, command: str = "") -> None
         )
 
 
-def _cohort(args: argparse.Namespace) -> Path:
+def _cohort(args: argparse.Namespace, config: Config) -> Path:
     """The folder of --data. If --config names a database, it is prepared as the model needs it."""
-    config = configure(args.config, args.overrides)
     for name in args.overrides:
         if name != "data.source" and not name.startswith(("prepare.", "text.")):
             raise InputError(f"{args.command} follows the trained model, so {name} cannot be set.")
@@ -149,7 +148,7 @@ def _prepare(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    data = _cohort(args)
+    data = _cohort(args, configure(args.config, args.overrides))
     from lupi_jax.commands.predict import predict
 
     if (
@@ -162,7 +161,7 @@ def _predict(args: argparse.Namespace) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    data = _cohort(args)
+    data = _cohort(args, configure(args.config, args.overrides))
     from lupi_jax.commands.evaluate import evaluate
     from lupi_jax.evaluation.metrics import format_metrics
 
@@ -170,11 +169,11 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _adapt(args: argparse.Namespace) -> None:
-    data = _cohort(args)
+    config = configure(args.config, args.overrides)
+    data = _cohort(args, config)
     from lupi_jax.commands.adapt import adapt
     from lupi_jax.evaluation.metrics import format_metrics
 
-    config = configure(args.config, args.overrides)
     _show(format_metrics(adapt(args.workdir, data, args.out, config, **_given(args, "trust"))))
 
 

@@ -73,7 +73,7 @@ class Claim:
                 if (self.folder / name).exists():
                     self._refuse(f"already has a {name} that no run of this command wrote")
             return
-        if not any((self.folder / name).exists() for name in _RESULTS):
+        if not self._has_results():
             return  # The run that claimed it stored nothing.
         before = _deciding(stored) | stored["run"]
         now = _deciding(self.config) | self.facts
@@ -90,10 +90,13 @@ class Claim:
     def take(self, digest: str) -> None:
         """Checks the folder, data included, and records the run in config.json."""
         self.check(digest)
-        if is_primary() and not any((self.folder / name).exists() for name in _RESULTS):
+        if is_primary() and not self._has_results():
             remove(self.folder / "tensorboard")
             run = self.facts | {"data_digest": digest}
             write_json(self.folder / "config.json", dataclasses.asdict(self.config) | {"run": run})
+
+    def _has_results(self) -> bool:
+        return any((self.folder / name).exists() for name in _RESULTS)
 
     def _refuse(self, cause: str) -> None:
         raise InputError(
