@@ -31,7 +31,7 @@ def encode(
     features = jnp.concatenate([pooled, inputs.table()], -1)
     if seeds is not None:
         features = noise.dropout(features, seeds, "features", model.dropout)
-    return layers.residual(params["mix"], features)
+    return layers.residual(params["mix"], features, learned=pooled.shape[1])
 
 
 def init_plain(start: Start) -> Params:

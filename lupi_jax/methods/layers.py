@@ -1,5 +1,7 @@
 """Linear layers and their starting weights, which NumPy draws so that nothing compiles for them."""
 
+import functools
+
 import jax
 import numpy as np
 from jaxtyping import Array, Float
@@ -39,9 +41,24 @@ def init_residual(rng: np.random.Generator, inputs: int, hidden: int, outputs: i
     }
 
 
-def residual(layers: Params, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-    """A linear map plus a hidden GELU layer."""
-    return x @ layers["direct"] + linear(layers["down"], jax.nn.gelu(linear(layers["up"], x)))
+def residual(
+    layers: Params, x: Float[Array, "batch inputs"], learned: int | None = None
+) -> Float[Array, "batch outputs"]:
+    """A linear map plus a hidden GELU layer. Inputs after the first `learned` get no gradient."""
+    hidden = _product(learned, x, layers["up"]["kernel"]) + layers["up"]["bias"]
+    return _product(learned, x, layers["direct"]) + linear(layers["down"], jax.nn.gelu(hidden))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _product(learned: int | None, x: Array, kernel: Array) -> Array:
+    return x @ kernel
+
+
+@_product.defjvp
+def _product_jvp(learned: int | None, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # XLA would compute the gradient of every column of x, and then drop those of the data.
+    (x, kernel), (d_x, d_kernel) = primals, tangents
+    return x @ kernel, d_x[:, :learned] @ kernel[:learned] + x @ d_kernel
 
 
 def init_cell(start: Start, features: int) -> Params:

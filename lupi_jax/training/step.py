@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
@@ -51,26 +52,42 @@ def optimiser(schedule: Schedule) -> optax.GradientTransformation:
     def matrices(params: Any) -> Any:
         return jax.tree.map(lambda p: p.ndim > 1, params)
 
+    def clip(grads: Any, _: Any) -> Any:
+        # Optax's clipping divides each entry, which XLA does in a pass of its own.
+        return optax.tree.scale(CLIP_NORM / jnp.maximum(optax.tree.norm(grads), CLIP_NORM), grads)
+
     return optax.chain(
-        optax.clip_by_global_norm(CLIP_NORM),
+        optax.stateless(clip),
         optax.adamw(rate, weight_decay=schedule.weight_decay, mask=matrices),
     )
 
 
-def mean_gradients(loss: Loss, params: Any, constants: Any, batch: Batch) -> tuple[Any, Any]:
-    """Inside `shard_map`: the gradient of the mean loss over valid slots, and each term's mean."""
+def _sum_over_devices(tree: Any) -> Any:
+    """`psum` of one joined array, because the devices wait for each other once for each array."""
+    if jax.lax.axis_size("data") == 1:
+        return jax.lax.psum(tree, "data")
+    joined, split = ravel_pytree(tree)
+    return split(jax.lax.psum(joined, "data"))
+
+
+def mean_gradients(
+    loss: Loss, params: Any, constants: Any, batch: Batch, examples: Float[Array, ""]
+) -> tuple[Any, Any]:
+    """Inside `shard_map`: the gradient of the mean loss, and each term's mean.
+
+    `examples` is the number of valid slots on all devices together.
+    """
     gather = functools.partial(jax.lax.all_gather, axis_name="data", tiled=True)
 
-    def summed(params: Any) -> tuple[Array, dict[str, Array]]:
+    def share(params: Any) -> tuple[Array, dict[str, Array]]:
         terms = loss(params, constants, batch, gather)
-        sums = {name: jnp.where(batch.valid, x, 0).sum() for name, x in terms.items()}
-        return sum(sums.values(), jnp.zeros(())), sums
+        stacked = jnp.where(batch.valid, jnp.stack(list(terms.values())), 0)
+        means = stacked.sum(1) / jnp.maximum(examples, 1)
+        return means.sum(), dict(zip(terms, means, strict=True))
 
     # Without the cast, `grad` would sum over devices itself, once for each use of a weight.
     params = jax.lax.pcast(params, "data", to="varying")
-    mine = jax.grad(summed, has_aux=True)(params), batch.valid.sum(dtype=jnp.float32)
-    sums, count = jax.lax.psum(mine, "data")
-    return jax.tree.map(lambda x: x * (1 / jnp.maximum(count, 1)), sums)
+    return _sum_over_devices(jax.grad(share, has_aux=True)(params))
 
 
 @functools.cache
@@ -84,9 +101,11 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
     def member(
         state: State, constants: Any, schedule: Schedule, batches: Batch, count: Array
     ) -> tuple[State, dict[str, Array]]:
+        examples = jax.lax.psum(batches.valid.sum(-1, dtype=jnp.float32), "data")
+
         def gradients(params: Any, index: Any) -> tuple[Any, Any]:
             batch = jax.tree.map(lambda x: x[index], batches)
-            return mean_gradients(loss, params, constants, batch)
+            return mean_gradients(loss, params, constants, batch, examples[index])
 
         def step(index: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
             (params, moments), sums = carry
