@@ -26,10 +26,19 @@ def save(folder: Path, step: int, arrays: Any, progress: dict[str, Any]) -> None
         max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
     )
     items = ocp.args.Composite(
-        arrays=ocp.args.StandardSave(_named(arrays)), notes=ocp.args.JsonSave(notes)
+        arrays=ocp.args.PyTreeSave(_named(arrays)), notes=ocp.args.JsonSave(notes)
     )
+    # Copying and compressing the arrays would take 2.5 times their size in memory.
+    types = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
+        (jax.Array, ocp.type_handlers.ArrayHandler()),
+    )
+    writer = ocp.PyTreeCheckpointHandler(type_handler_registry=types, use_compression=False)
+    handlers = {"arrays": writer, "notes": ocp.JsonCheckpointHandler()}
     try:
-        with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
+        with ocp.CheckpointManager(
+            folder.resolve(), options=options, item_handlers=handlers
+        ) as manager:
             manager.save(step, args=items, force=True)
     except ValueError as error:  # TensorStore reports a failed write in this way.
         raise OSError(f"Could not write a checkpoint in {folder}: {_brief(error)}") from error
