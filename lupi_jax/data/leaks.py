@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from lupi_jax.data.cohort import Cohort
-from lupi_jax.data.separation import Separation
+from lupi_jax.data.separation import Separation, ranked
 from lupi_jax.data.splits import by_stay_id
 from lupi_jax.errors import InputError
 from lupi_jax.tables.cells import is_date
@@ -45,7 +45,9 @@ def check_statics(cohort: Cohort, rows: Int[np.ndarray, " rows"]) -> None:
         rows: The training stays. No others are looked at.
     """
     # One stay per patient, because a patient's stays share values and labels without any leak.
-    rows = np.array(list({cohort.patients[r]: r for r in by_stay_id(cohort, rows)}.values()), int)
+    rows = by_stay_id(cohort, rows)
+    last = dict(zip(cohort.patients[rows].tolist(), rows.tolist(), strict=True))
+    rows = np.fromiter(last.values(), np.int64)
     flags = _constant_flags(cohort, rows)
     separation = Separation(cohort.truth[rows], len(cohort.statics) + len(flags))
     faults = {name: "is named like an id" for name in cohort.variables if _RECORD_ID.match(name)}
@@ -53,19 +55,20 @@ def check_statics(cohort: Cohort, rows: Int[np.ndarray, " rows"]) -> None:
         if (label := separation.label_given_away(values)) is not None:
             faults[name] = f"gives away the label {cohort.labels[label]}"
     for name, column in cohort.statics.items():
-        values = column[rows]
-        filled = values[values != ""] if values.dtype == object else values[~np.isnan(values)]
+        values, is_text = column[rows], column.dtype == object
+        filled = values[values != ""] if is_text else values[~np.isnan(values)]
         if not len(filled):
             continue
-        if _is_date(name, filled):
+        distinct, _ = ranked(filled)
+        if _is_date(name, distinct):
             faults[name] = "holds dates"
-        elif _is_id(name, filled):
+        elif _is_id(name, distinct, len(filled)):
             faults[name] = "looks like an id (if it names the patient, call it patient_id)"
         elif (label := separation.label_given_away(values)) is not None:
             faults[name] = f"gives away the label {cohort.labels[label]}"
         elif _OUTCOME.search(name) and not _EARLIER.search(name):
             faults[name] = "is named like an outcome (if it is known at admission, rename it)"
-        elif values.dtype == object and not _DIED.isdisjoint(filled) and not _EARLIER.search(name):
+        elif is_text and not _DIED.isdisjoint(distinct) and not _EARLIER.search(name):
             faults[name] = "records deaths, which are known only after the window"
     if faults:
         found = "".join(f"\n  {name} {cause}" for name, cause in faults.items())
@@ -90,11 +93,10 @@ def _constant_flags(
     return flags
 
 
-def _is_date(name: str, filled: np.ndarray) -> bool:
-    distinct = np.unique(filled)
+def _is_date(name: str, distinct: np.ndarray) -> bool:
     if len(distinct) > 2 and _DATE.search(name):
         return True
-    if filled.dtype == object:
+    if distinct.dtype == object:
         return 2 * sum(map(is_date, distinct)) > len(distinct)
     year, month, day = distinct // 10_000, distinct // 100 % 100, distinct % 100
     compact = (year >= 1800) & (year <= 2300) & (month >= 1) & (month <= 12) & (day <= 31)
@@ -102,10 +104,9 @@ def _is_date(name: str, filled: np.ndarray) -> bool:
     return bool(compact.all() or (len(distinct) > 2 and "time" in name and distinct[0] > 1e8))
 
 
-def _is_id(name: str, filled: np.ndarray) -> bool:
-    """Takes one value per patient."""
-    distinct = np.unique(filled)
-    unique = len(distinct) / len(filled)
+def _is_id(name: str, distinct: np.ndarray, patients: int) -> bool:
+    """Takes the distinct values of this many patients, who have one each."""
+    unique = len(distinct) / patients
     if _RECORD_ID.search(name):
         return True
     if len(distinct) < MIN_IDS:
@@ -113,7 +114,7 @@ def _is_id(name: str, filled: np.ndarray) -> bool:
     if _ANY_ID.search(name) and unique > 0.8:
         return True
     mostly_unique = unique > (0.5 if len(distinct) >= 100 else 0.9)
-    return mostly_unique and (filled.dtype == object or _is_serial(distinct, len(filled)))
+    return mostly_unique and (distinct.dtype == object or _is_serial(distinct, patients))
 
 
 def _is_serial(distinct: Float[np.ndarray, " distinct"], count: int) -> bool:

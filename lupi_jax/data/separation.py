@@ -26,6 +26,15 @@ MAX_CODES = 50
 Counts = Int[np.ndarray, " rules"]
 
 
+def ranked(values: np.ndarray) -> tuple[np.ndarray, Int[np.ndarray, " stays"]]:
+    """The distinct values, sorted, and each value's place. Only distinct texts are compared."""
+    if values.dtype != object:
+        return np.unique(values, return_inverse=True)
+    texts = values.tolist()
+    places = {text: place for place, text in enumerate(sorted(set(texts)))}
+    return np.array(list(places), object), np.fromiter(map(places.get, texts), np.int64)
+
+
 class Rules(NamedTuple):
     """For each rule: its label, the stays that it judges and picks, and the positives of each."""
 
@@ -74,7 +83,7 @@ class Separation:
     def _suspects(self, values: np.ndarray) -> Iterator[tuple[Rules, np.ndarray, np.ndarray]]:
         """Yields each family of rules, which are strong, and the log of the choices they had."""
         is_text = values.dtype == object
-        distinct, codes = np.unique(values, return_inverse=True)
+        distinct, codes = ranked(values)
         levels = len(distinct)
         below = np.concatenate([[0], np.cumsum(np.bincount(codes))])
         positive, unknown = (
@@ -94,7 +103,7 @@ class Separation:
             return enough & (rules.correlation() >= CORRELATION)
 
         cases = MIN_CASES_OF_FLAG if levels <= 2 else MIN_CASES
-        label, code = np.divmod(np.unique(positive), levels)
+        label, code = np.divmod(positive[np.diff(positive, prepend=-1) > 0], levels)
         everyone = count(self._labels, 0, levels)
 
         if not is_text:
