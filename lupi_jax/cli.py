@@ -7,12 +7,15 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lupi_jax.arguments import parse
 from lupi_jax.errors import InputError, Interrupted
 from lupi_jax.settings.config import METHODS, Config, replace
 from lupi_jax.settings.files import configure
+
+if TYPE_CHECKING:
+    from lupi_jax.model.model import Model
 
 log = logging.getLogger("lupi_jax")
 
@@ -93,23 +96,31 @@ def _show(summary: str, config: Config | None = None, command: str = "") -> None
         )
 
 
-def _cohort(args: argparse.Namespace, config: Config) -> Path:
-    """The folder of --data. If --config names a database, it is prepared as the model needs it."""
+def _model_and_cohort(args: argparse.Namespace, config: Config) -> tuple["Model", Path]:
+    """The model, and the folder of --data. A raw database is prepared as the model needs it."""
     for name in args.overrides:
         if name != "data.source" and not name.startswith(("prepare.", "text.")):
             raise InputError(f"{args.command} follows the trained model, so {name} cannot be set.")
     _start_jax()
+    from lupi_jax.model.folder import load
     from lupi_jax.tables import find_table
 
+    model = load(args.workdir)
     if config.data.source == "cohort" or (args.data.is_dir() and find_table(args.data, "stays")):
-        return args.data
+        return model, args.data
     from lupi_jax.commands.inputs import cohort_folder
-    from lupi_jax.model.folder import load
 
-    changes = {"data.root": args.data, "data.window_hours": load(args.workdir).features.hours}
+    changes = {"data.root": args.data, "data.window_hours": model.features.hours}
     if args.command == "predict" and not config.prepare.meds_labels:
         changes |= {"prepare.labels": "none", "prepare.label_table": ""}
-    return cohort_folder(replace(config, changes))
+    return model, cohort_folder(replace(config, changes))
+
+
+def _sources(args: argparse.Namespace, config: Config, cohort: Path) -> list[Path]:
+    """The files and folders that the options name as inputs, other than a cohort folder."""
+    prepare = config.prepare
+    named = [config.text.terms, prepare.label_table, prepare.variables, prepare.notes_root]
+    return [Path(name) for name in named if name] + [args.data] * (args.data != cohort)
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -148,33 +159,32 @@ def _prepare(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    data = _cohort(args, configure(args.config, args.overrides))
+    config = configure(args.config, args.overrides)
+    model, data = _model_and_cohort(args, config)
+    from lupi_jax.commands.outputs import check_output
     from lupi_jax.commands.predict import predict
 
-    if (
-        data != args.data
-        and args.out.exists()
-        and args.out.resolve().is_relative_to(args.data.resolve())
-    ):
-        raise InputError(f"--out {args.out} would overwrite a file of {args.data}. Choose another.")
-    predict(args.workdir, data, args.out, **_given(args, "explain", "trust"))
+    check_output(args.out, workdir=args.workdir, cohort=data, sources=_sources(args, config, data))
+    predict(model, data, args.out, **_given(args, "explain", "trust"))
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    data = _cohort(args, configure(args.config, args.overrides))
+    model, data = _model_and_cohort(args, configure(args.config, args.overrides))
     from lupi_jax.commands.evaluate import evaluate
     from lupi_jax.evaluation.metrics import format_metrics
 
-    _show(format_metrics(evaluate(args.workdir, data, args.out, **_given(args, "trust"))))
+    result = evaluate(args.workdir, data, args.out, model=model, **_given(args, "trust"))
+    _show(format_metrics(result))
 
 
 def _adapt(args: argparse.Namespace) -> None:
     config = configure(args.config, args.overrides)
-    data = _cohort(args, config)
+    model, data = _model_and_cohort(args, config)
     from lupi_jax.commands.adapt import adapt
     from lupi_jax.evaluation.metrics import format_metrics
 
-    _show(format_metrics(adapt(args.workdir, data, args.out, config, **_given(args, "trust"))))
+    result = adapt(args.workdir, data, args.out, config, model=model, **_given(args, "trust"))
+    _show(format_metrics(result))
 
 
 def _embed(args: argparse.Namespace) -> None:
@@ -182,30 +192,21 @@ def _embed(args: argparse.Namespace) -> None:
     _start_jax()
     from lupi_jax.commands.embed import embed
     from lupi_jax.commands.inputs import cohort_folder
+    from lupi_jax.commands.outputs import check_output
 
-    embed(config, cohort_folder(replace(config, {"data.root": args.data})), args.out)
+    data = cohort_folder(replace(config, {"data.root": args.data}))
+    check_output(args.out, cohort=data, sources=_sources(args, config, data))
+    embed(config, data, args.out)
 
 
 def _export(args: argparse.Namespace) -> None:
-    from lupi_jax.model.export import export
+    from lupi_jax.commands.outputs import check_output
+    from lupi_jax.model.export import description_of, export
     from lupi_jax.model.folder import load
 
     model = load(args.workdir)
-    kept = [
-        args.workdir / name
-        for name in (
-            "model",
-            "config",
-            "metrics",
-            "config.json",
-            "metrics.json",
-            "model.json",
-            "weights.npz",
-            "report.html",
-        )
-    ]
-    if args.out.is_dir() or any(args.out.resolve().is_relative_to(path.resolve()) for path in kept):
-        raise InputError(f"--out {args.out} is a folder or part of the run. Name a new file.")
+    check_output(args.out, workdir=args.workdir)
+    check_output(description_of(args.out), workdir=args.workdir)
     _show(f"Wrote {args.out}, and the names of its inputs and outputs to {export(model, args.out)}")
 
 

@@ -36,6 +36,7 @@ def adapt(
     config: Any = None,
     *,
     trust: Collection[str] = (),
+    model: Model | None = None,
 ) -> dict[str, Any]:
     """Fits a head for each label of `cohort` that the model lacks, and saves the larger model.
 
@@ -46,11 +47,12 @@ def adapt(
         out: The new workdir.
         config: Its `text` settings say how notes become concepts; give those of the training.
         trust: Variables to accept although they seem to be in another unit.
+        model: The model of `workdir`, if it is loaded already.
 
     Returns:
         What metrics.json holds.
     """
-    model, out = model_folder.load(workdir), Path(out)
+    model, out = model or model_folder.load(workdir), Path(out)
     if not isinstance(model.predictor, Ensemble) or not model.predictor.method.represent:
         raise InputError(f"A {model.method} model cannot be adapted. Train lupi instead.")
     if out.resolve() == Path(workdir).resolve():

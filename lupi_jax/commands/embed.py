@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from lupi_jax.commands.predict import check_output
 from lupi_jax.data import concepts
 from lupi_jax.data.cohort import read_privileged
 from lupi_jax.data.splits import by_stay_id, split_cohort
@@ -25,9 +24,6 @@ def embed(config: Config, data: Path, out: Path) -> None:
     A folder with a `stays` table may be the very cohort that is later tested on, so its test
     stays are left out, as `train` would split it with this config.
     """
-    check_output(out, data)
-    if config.text.terms and Path(config.text.terms) == out.resolve():
-        raise InputError(f"--out {out} would overwrite text.terms. Choose another.")
     use_cpu_cores(config.training.devices)
     corpus = read_privileged(data)
     rows = by_stay_id(corpus, np.arange(len(corpus)))

@@ -16,6 +16,7 @@ from lupi_jax.errors import InputError
 from lupi_jax.files import fingerprint
 from lupi_jax.fitting.runs import score
 from lupi_jax.model.folder import load
+from lupi_jax.model.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     *,
     trust: Collection[str] = (),
+    model: Model | None = None,
 ) -> dict[str, Any]:
     """Scores the stays of a cohort, less those of any patient that the model was fitted on.
 
@@ -34,13 +36,14 @@ def evaluate(
         cohort: A folder or data frames, with `stays`, `series` and `labels`.
         out: The folder for metrics.json and report.html; by default under `workdir`/evaluations.
         trust: Variables to accept although they seem to be in another unit.
+        model: The model of `workdir`, if it is loaded already.
 
     Returns:
         What metrics.json holds.
     """
     if out is not None and (Path(out) / "config.json").exists():
         raise InputError(f"{out} is a workdir, whose results would be lost. Choose another --out.")
-    model = load(workdir)
+    model = model or load(workdir)
     model.require_deployable()
     stays = model.read(cohort, trust=trust, labels=True)
     shared = len(set(model.labels) & set(stays.labels))

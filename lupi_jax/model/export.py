@@ -13,8 +13,13 @@ from lupi_jax.model.model import Model
 from lupi_jax.model.tabular import Trees
 
 
+def description_of(path: Path) -> Path:
+    """The JSON file, beside an artefact, that names its axes."""
+    return path.with_name(f"{path.name}.json")
+
+
 def export(model: Model, path: Path) -> Path:
-    """Writes the artefact, and beside it a JSON file that names its axes, whose path it returns."""
+    """Writes the artefact and its description, whose path it returns."""
     model.require_deployable()
     features = model.features
     if isinstance(model.predictor, Trees):
@@ -31,7 +36,7 @@ def export(model: Model, path: Path) -> Path:
     exported = jax.export.export(jax.jit(predict), platforms=("cpu", "cuda", "tpu"))(
         *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
     )
-    description = path.with_name(f"{path.name}.json")
+    description = description_of(path)
     names = {"hours": features.hours, "variables": list(features.variables)}
     names |= {"statics": features.statics, "categories": features.categories}
     outputs = {"labels": model.labels, "thresholds": model.thresholds}
