@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 
 import lupi_jax
+from lupi_jax.evaluation.scored import Scored
 from tests.support import files, flags, run_cli, simulate, weights, write
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -179,26 +180,57 @@ def test_a_run_of_four_devices_resumes_on_one(start, cohort, unbroken, tmp_path)
     assert_same_predictions(tmp_path, unbroken, cohort)
 
 
-def test_two_hosts_with_a_kill_and_a_resume_train_as_one(start, cohort, unbroken, tmp_path):
+@pytest.fixture
+def two_hosts(start):
+    """Starts a command as two hosts on loopback."""
     # Gloo listens on the address of the machine's name, which must not leave the machine.
     addresses = {info[4][0] for info in socket.getaddrinfo(socket.gethostname(), None)}
     if not all(ipaddress.ip_address(address).is_loopback for address in addresses):
         pytest.skip("this machine's name does not resolve to loopback")
 
-    def hosts():
+    def hosts(*argv):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
-        argv = [*flags(cohort, LONG), "--workdir", tmp_path, "--coordinator", address]
-        return [start(*argv, "--num-processes", 2, "--process-id", host) for host in (0, 1)]
+        argv = [*argv, "--coordinator", address, "--num-processes", 2]
+        return [start(*argv, "--process-id", host, prelude=HALF_OF_THE_STAYS) for host in (0, 1)]
 
-    running = hosts()
+    return hosts
+
+
+HALF_OF_THE_STAYS = """
+from lupi_jax.data.folder.series import SeriesReader
+def read(self, read=SeriesReader.read):
+    held = read(self)
+    assert len(held) == 120
+    return held
+SeriesReader.read = read
+"""
+
+
+def test_two_hosts_with_a_kill_and_a_resume_train_as_one(two_hosts, cohort, unbroken, tmp_path):
+    argv = [*flags(cohort, LONG), "--workdir", tmp_path]
+    running = two_hosts(*argv)
     wait_for_checkpoint(tmp_path)
     for process in running:
         process.kill()
         process.join()
-    outputs = [succeed(process) for process in hosts()]
+    outputs = [succeed(process) for process in two_hosts(*argv)]
     assert "Resuming" in outputs[0] and "macro AUC" not in outputs[1]
     assert_same_predictions(tmp_path, unbroken, cohort)
+    for name in "config.json", "seen.npy":  # These hold hashes of the hourly means.
+        assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
+    assert len({str(lupi_jax.load(run).features.to_json()) for run in (tmp_path, unbroken)}) == 1
+
+
+def test_two_hosts_compare_as_one(two_hosts, start, cohort, tmp_path):
+    argv = ["compare", *flags(cohort, {"data.test_fold": 0, "data.future_hours": 2})]
+    argv += ["--methods=lupi,logistic", "--draws=20", "--workdir"]
+    for process in [*two_hosts(*argv, tmp_path / "two"), start(*argv, tmp_path / "one")]:
+        succeed(process)
+    for method, tolerance in ("logistic", 0), ("lupi", 0.02):
+        name = f"runs/{method}-fold0-seed0-fraction1.0.npz"
+        one, two = (Scored.load(tmp_path / run / name).probabilities for run in ("one", "two"))
+        np.testing.assert_allclose(two, one, rtol=0, atol=tolerance)
 
 
 NO_NETWORK = """

@@ -190,15 +190,17 @@ def _fit(group: dict[Key, Run], folds: list[str], folder: Path, config: Config) 
     )
     saving = Saving(checkpoints, config.training.checkpoint_seconds, final=False)
     results = fit(list(group.values()), saving)
-    if not is_primary():
-        return
     for key, fitted in zip(group, results, strict=True):
+        # Every host scores, since each holds some of the test stays.
+        scored = fitted.scored(fold=folds[key.fold], seed=key.seed, fraction=key.fraction)
+        if not is_primary():
+            continue
         notes = {"curves": fitted.curves, "statics": fitted.dataset.features.statics}
         concepts = fitted.tied_concepts() if key[:2] == (1, 0) else {}
         write_json(key.path(folder, ".json"), notes | {"concepts": concepts})
-        scored = fitted.scored(fold=folds[key.fold], seed=key.seed, fraction=key.fraction)
         scored.save(key.path(folder, ".npz"))
-    remove(checkpoints)
+    if is_primary():
+        remove(checkpoints)
 
 
 def _summarise(

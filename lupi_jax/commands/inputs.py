@@ -4,9 +4,11 @@ import hashlib
 import logging
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from lupi_jax.data.cohort import Cohort, Tables, read_cohort
+from lupi_jax.data.shares import ALONE, Hosts
 from lupi_jax.data.splits import by_stay_id
 from lupi_jax.errors import InputError
 from lupi_jax.model.model import check_hours
@@ -26,8 +28,16 @@ def cohort_folder(config: Config) -> Path:
     return Path(config.data.root)
 
 
+def _hosts() -> Hosts:
+    if jax.process_count() == 1:
+        return ALONE
+    from jax.experimental.multihost_utils import process_allgather
+
+    return Hosts(jax.process_index(), jax.process_count(), process_allgather)
+
+
 def training_cohort(config: Config, tables: Tables | None = None) -> Cohort:
-    """Reads every table that training uses, from `tables` if given."""
+    """Reads every table that training uses, from `tables` if given. Hosts share the series."""
     for name, path in {
         "text.terms": config.text.terms,
         "model.embeddings": config.model.embeddings,
@@ -42,6 +52,7 @@ def training_cohort(config: Config, tables: Tables | None = None) -> Cohort:
         ignore=data.ignore,
         labels=True,
         privileged=True,
+        hosts=_hosts(),
     )
     check_hours(cohort)
     log.info(

@@ -63,9 +63,11 @@ def train(
         [fitted] = fit([run], saving)
         if trained:
             fitted = Fitted(trained, fitted.curves, dataset)
-        elif is_primary():
-            seen.write(folder, seen.hashes(dataset.features, stays, dataset.rows))
-            model_folder.save(fitted.model, folder / "model")
+        else:
+            hashes = seen.hashes(dataset.features, stays, dataset.rows)  # Needs every host.
+            if is_primary():
+                seen.write(folder, hashes)
+                model_folder.save(fitted.model, folder / "model")
         curves = {config.method: fitted.curves} if fitted.curves else {}
         scored, statics = fitted.scored(seed=config.seed), dataset.features.statics
         return write_results(folder, scored, stays.account, statics, curves, fitted.tied_concepts())

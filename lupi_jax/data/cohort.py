@@ -17,6 +17,7 @@ from lupi_jax.data.folder.series import SeriesReader
 from lupi_jax.data.folder.source import Source
 from lupi_jax.data.folder.statics import CATEGORY, NUMBER, read_statics, static_columns
 from lupi_jax.data.folder.stays import Stays, read_ids, read_patients, read_split, stay_id
+from lupi_jax.data.shares import ALONE, Hosts, SharedRows
 from lupi_jax.errors import InputError, suggest
 from lupi_jax.tables import Table
 from lupi_jax.tables.cells import canonical, squashed
@@ -56,6 +57,7 @@ class Cohort:
         statics: By sorted name, float64 with NaN, or text with "", where a value is missing.
         variables: The sorted names of the last axis of `hourly`.
         hourly: Hourly means over the window and the future hours; NaN means not measured.
+            Where hosts share them, all must index them alike, by an array of rows.
         labels: The sorted names of the columns of `truth`.
         truth: 1, 0, or -1 for unknown.
         concept_names: The sorted names of the columns of `concepts`.
@@ -72,7 +74,7 @@ class Cohort:
     fold: np.ndarray | None
     statics: dict[str, np.ndarray]
     variables: tuple[str, ...]
-    hourly: Float32[np.ndarray, "stays hours variables"]
+    hourly: Float32[np.ndarray, "stays hours variables"] | SharedRows
     labels: tuple[str, ...]
     truth: Int8[np.ndarray, "stays labels"]
     concept_names: tuple[str, ...] = ()
@@ -103,6 +105,7 @@ def read_cohort(
     labels: bool,
     privileged: bool,
     like: Schema | None = None,
+    hosts: Hosts = ALONE,
 ) -> Cohort:
     """Reads a cohort, opening only the tables that are asked for.
 
@@ -116,6 +119,7 @@ def read_cohort(
         like: A model's inputs. The result then has exactly these, and its account lists those
             that the tables lack as "absent" and the tables' others as "extra". Without `labels`,
             patients and splits are not read either.
+        hosts: Those that share the hourly means. Each holds the other tables whole.
     """
     tables = Source(source)
     ignored = {squashed(name): name for name in ignore}
@@ -128,8 +132,9 @@ def read_cohort(
     statics = read_statics(table, like.statics if like else None)
     label_names, truth = read_labels(stays) if labels else ((), np.empty((len(table), 0), np.int8))
     hours = window_hours + future_hours
-    series = SeriesReader(stays, whole, hours, ignored, like.variables if like else None)
-    hourly = series.read()
+    series = SeriesReader(stays, whole, hours, ignored, like.variables if like else None, hosts)
+    held = series.read()
+    hourly = held if hosts.number == 1 else SharedRows(held, len(stays.ids), hosts)
 
     differences = {}
     if like:

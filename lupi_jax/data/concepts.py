@@ -106,8 +106,10 @@ def _from_future(cohort: Cohort, train: Int[np.ndarray, "train"], window: int) -
     names: list[str] = []
     edges = np.unique(np.linspace(window, cohort.hourly.shape[1], 3).astype(int))
     for start, end in itertools.pairwise(edges):
-        period = cohort.hourly[:, start:end]
-        lowest, highest = np.fmin.reduce(period, 1), np.fmax.reduce(period, 1)
+        lowest, highest = np.empty((2, len(cohort), len(cohort.variables)), np.float32)
+        for rows in np.array_split(np.arange(len(cohort)), len(cohort) // 1024 + 1):
+            period = cohort.hourly[rows, start:end]
+            lowest[rows], highest[rows] = np.fmin.reduce(period, 1), np.fmax.reduce(period, 1)
         for variable, low, high in zip(cohort.variables, lowest.T, highest.T, strict=True):
             fitted = train[~np.isnan(low[train])]
             if not len(fitted):

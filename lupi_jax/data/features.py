@@ -1,13 +1,14 @@
 """Hourly means and static columns to the arrays that models read, fitted on training stays only."""
 
+import collections
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Float16, Float32, Int, Int32
+from jaxtyping import Bool, Float, Float16, Float32, Int, Int32
 
 from lupi_jax.data.cohort import Cohort, Schema
 from lupi_jax.data.folder.statics import CATEGORY, NUMBER
@@ -149,21 +150,43 @@ class Features:
             xp.stack(columns, -1),
         )
 
-    def encode(self, cohort: Cohort, rows: Int[np.ndarray, "stays"]) -> Inputs:
-        """The inputs of these stays of a cohort."""
-        first = self.transform(*self.raw(cohort, rows[:_BLOCK]))
+    def encode(
+        self,
+        cohort: Cohort,
+        rows: Int[np.ndarray, "stays"],
+        keep: Bool[np.ndarray, "stays"] | None = None,
+    ) -> Inputs:
+        """The inputs of these stays of a cohort.
+
+        Hosts that share a cohort all give the same `rows`, and each may `keep` only some.
+        """
+        keep = np.ones(len(rows), bool) if keep is None else keep
+
+        def raw(start: int) -> list[np.ndarray]:
+            block = slice(start, start + _BLOCK)
+            arrays = self.raw(cohort, rows[block])
+            return [x if keep[block].all() else x[keep[block]] for x in arrays]
+
+        first = self.transform(*raw(0))
         if len(rows) <= _BLOCK:
             return first
-        out = Inputs(*(np.empty((len(rows), *x.shape[1:]), x.dtype) for x in first))
+        out = Inputs(*(np.empty((keep.sum(), *x.shape[1:]), x.dtype) for x in first))
+        before = np.cumsum(keep) - keep
 
-        def fill(start: int) -> None:
-            block = slice(start, start + _BLOCK)
-            parts = self.transform(*self.raw(cohort, rows[block])) if start else first
+        def fill(start: int, arrays: list[np.ndarray]) -> None:
+            parts = self.transform(*arrays) if start else first
             for whole, part in zip(out, parts, strict=True):
-                whole[block] = part
+                whole[before[start] :][: len(part)] = part
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            list(pool.map(fill, range(0, len(rows), _BLOCK)))
+        with ThreadPoolExecutor(threads := min(os.cpu_count() or 1, 8)) as pool:
+            queue = collections.deque[Future]([pool.submit(fill, 0, [])])
+            # This thread reads, because hosts must ask one another for blocks in the same order.
+            for start in range(_BLOCK, len(rows), _BLOCK):
+                queue.append(pool.submit(fill, start, raw(start)))
+                if len(queue) > 2 * threads:
+                    queue.popleft().result()
+        for last in queue:
+            last.result()
         return out
 
     def to_json(self) -> dict:

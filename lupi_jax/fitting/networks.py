@@ -68,11 +68,11 @@ class NetworkRun:
     def job(self, layout: Layout) -> loop.Job:
         """Encodes this host's share of the examples, and draws the starting weights."""
         dataset, training = self.dataset, self.config.training
-        self._share = np.flatnonzero(
-            np.isin(self.plan.lane_of, layout.local_lanes(self.plan.lanes))
-        )
+        mine = np.isin(self.plan.lane_of, layout.local_lanes(self.plan.lanes))
+        self._share = np.flatnonzero(mine)
         # Example 0 stands in for empty slots, even on a host that has none of its own.
-        self._inputs = dataset.features.encode(dataset.cohort, dataset.rows[[*self._share, 0]])
+        rows, keep = np.append(dataset.rows, dataset.rows[0]), np.append(mine, True)
+        self._inputs = dataset.features.encode(dataset.cohort, rows, keep)
         self._place = np.full(len(dataset.rows) + 1, len(self._share))
         self._place[self._share] = np.arange(len(self._share))
         extra = len(self.priors.labels) - len(dataset.labels)

@@ -39,7 +39,8 @@ def fit_tabular(dataset: Dataset, config: Config) -> tuple[Linear | Trees, HeldO
 
     Without validation stays, a quarter of the training patients is held out to choose.
     """
-    table = dataset.features.encode(dataset.cohort, dataset.rows).table()
+    parts = np.array_split(dataset.rows, len(dataset.rows) // 8192 + 1)  # Sequences are not kept.
+    table = np.vstack([dataset.features.encode(dataset.cohort, part).table() for part in parts])
     truth, folds = dataset.truth[dataset.rows], dataset.folds(4, config.seed)
     held = folds == dataset.held_out(1, folds)[0]
     train = slice(len(dataset.split.train))

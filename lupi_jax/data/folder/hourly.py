@@ -11,15 +11,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Float32, Int
 
 from lupi_jax import limits
+from lupi_jax.data.shares import Hosts
 
 CHUNK = 2**21
 
 
 class HourlyMeans:
-    """Gathers values by variable and slot. A slot is stay * hours + hour."""
+    """Gathers the values of this host's stays by variable and slot: stay * hours + hour."""
 
-    def __init__(self, stays: int, hours: int, name: str) -> None:
-        self._stays, self._hours, self._slots, self._name = stays, hours, stays * hours, name
+    def __init__(self, stays: int, hours: int, name: str, hosts: Hosts) -> None:
+        self._stays, self._hours, self._name, self._hosts = stays, hours, name, hosts
+        self._slots = hosts.held(stays) * hours
         self._keys = bytearray()
         self._grid: Float32[np.ndarray, "slots variables"] | None = None
 
@@ -28,7 +30,7 @@ class HourlyMeans:
         advice = "Keep the variables that you need."
         limits.check(variables, limits.MAX_VARIABLES, f"variables in {self._name}", advice)
         limits.check(
-            self._slots * variables,
+            self._stays * self._hours * variables,
             limits.MAX_HOURLY_CELLS,
             f"hourly cells in {self._name} "
             f"({self._stays:,} stays x {self._hours:,} hours x {variables:,} variables)",
@@ -42,6 +44,18 @@ class HourlyMeans:
         values: Float[np.ndarray, " values"],
     ) -> None:
         """Adds values, none of them NaN."""
+        self._add_keys(*self._held(slots, variables, values))
+
+    def _held(self, slots: Int[np.ndarray, " rows"], *arrays: np.ndarray) -> list[np.ndarray]:
+        """The slots of this host's stays, numbered among those, and their rows of `arrays`."""
+        if self._hosts.number == 1:
+            return [slots, *arrays]
+        stay, hour = np.divmod(slots, self._hours)
+        row, host = np.divmod(stay, self._hosts.number)
+        kept = np.flatnonzero(host == self._hosts.own)
+        return [array[kept] for array in (row * self._hours + hour, *arrays)]
+
+    def _add_keys(self, slots: np.ndarray, variables: np.ndarray, values: np.ndarray) -> None:
         keys = (variables * self._slots + slots).astype(np.uint64) << 32
         keys |= values.astype(np.float32).view(np.uint32)
         self._keys += keys.data
@@ -50,6 +64,7 @@ class HourlyMeans:
         self, slots: Int[np.ndarray, " rows"], rows: Float32[np.ndarray, "rows variables"]
     ) -> None:
         """Adds rows that hold every variable, with NaN where it was not measured."""
+        slots, rows = self._held(slots, rows)
         if self._grid is None:
             self._grid = self._empty(rows.shape[1])
             self._taken: Bool[np.ndarray, " slots"] = np.zeros(self._slots, bool)
@@ -63,10 +78,10 @@ class HourlyMeans:
             shared = np.unique(slots[~first])
             for where, block in (shared, self._grid[shared]), (slots[~first], rows[~first]):
                 row, variable = np.nonzero(~np.isnan(block))
-                self.add_values(where[row], variable, block[row, variable])
+                self._add_keys(where[row], variable, block[row, variable])
             self._grid[shared] = np.nan
 
-    def finish(self, order: Sequence[int]) -> Float32[np.ndarray, "stays hours variables"]:
+    def finish(self, order: Sequence[int]) -> Float32[np.ndarray, "held hours variables"]:
         """The means of the variables numbered in `order`, which must include all with a value."""
         grid = self._empty(len(order)) if self._grid is None else _select(self._grid, order)
         column = np.zeros(max(order, default=0) + 1, np.int64)
@@ -84,7 +99,7 @@ class HourlyMeans:
             variable, slot = np.divmod(cells[opens], self._slots)
             grid[slot, column[variable]] = np.bincount(group, values) / np.bincount(group)
             start = stop
-        return grid.reshape(self._stays, self._hours, len(order))
+        return grid.reshape(self._hosts.held(self._stays), self._hours, len(order))
 
     def _empty(self, variables: int) -> Float32[np.ndarray, "slots variables"]:
         return np.full((self._slots, variables), np.nan, np.float32)

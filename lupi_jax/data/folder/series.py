@@ -9,6 +9,7 @@ from jaxtyping import Float, Float32, Int
 
 from lupi_jax.data.folder.hourly import HourlyMeans
 from lupi_jax.data.folder.stays import RESERVED, Stays
+from lupi_jax.data.shares import Hosts
 from lupi_jax.errors import InputError, suggest
 from lupi_jax.tables import Table
 from lupi_jax.tables.arrays import to_numpy
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class SeriesReader:
-    """Reads the series table once.
+    """Reads the series table once. Every row is checked, and those of this host's stays are kept.
 
     Attributes:
         named: After `read`, the canonical name of every variable in the table, used or not.
@@ -37,6 +38,7 @@ class SeriesReader:
         hours: int,
         ignore: Collection[str],
         expected: Sequence[str] | None,
+        hosts: Hosts,
     ) -> None:
         """Takes the squashed names to `ignore`, and the variables that a model expects, if any."""
         self.named: set[str] = set()
@@ -48,9 +50,9 @@ class SeriesReader:
         self._few = len(stays.ids) <= FEW_STAYS
         self._measured: set[int] = set()
         self._admitted: tuple[np.ndarray, bool] | None = None
-        self._means = HourlyMeans(len(stays.ids), hours, stays.source.name)
+        self._means = HourlyMeans(len(stays.ids), hours, stays.source.name, hosts)
 
-    def read(self) -> Float32[np.ndarray, "stays hours variables"]:
+    def read(self) -> Float32[np.ndarray, "held hours variables"]:
         """The means of the expected variables, or else of all that have a value in the window."""
         self._means.check(max(len(self.variables), 1))
         for table, places in self._stays.rows("series", share=0 if self._few else 0.5):
