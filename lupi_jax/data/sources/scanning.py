@@ -1,13 +1,12 @@
 """Streams chosen columns and rows of one large table, in bounded memory.
 
-Three threads overlap: one of Arrow's decompresses, one parses, and the caller's chooses rows and
-converts them. Only the column that chooses the rows is converted in full.
+Threads overlap: one decompresses, several parse, and the caller's chooses rows and converts them.
+Only the column that chooses the rows is converted in full.
 """
 
 import collections
 import contextlib
 import csv
-import io
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,11 +17,11 @@ from typing import IO, cast
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
 from isal import igzip, igzip_lib
 from jaxtyping import Bool, Int
 
+from lupi_jax.data.sources.csv_blocks import BLOCK_BYTES, BadRow, OpenQuote, parse
 from lupi_jax.errors import InputError, suggest
 from lupi_jax.tables.arrays import to_arrow, to_mask, to_numpy
 
@@ -32,13 +31,10 @@ TEXT = pa.string()
 CODE = pa.large_string()  # Text that must not have been stored as a number.
 TIME = pa.timestamp("us")
 
-BLOCK_BYTES = 2 << 20
 BLOCKS_AHEAD = 16
 CHUNK_BYTES = 4 << 20
-NULLS = ["", "NA", "NULL", "NaN", "\\N"]
 GZIP_ERROR = cast(type[Exception], igzip_lib.IsalError)
 LOOKUP_SPAN = 1 << 20
-LAST_LINE = "the end"
 CHOOSING_TYPES = {ID: ID, TEXT: pa.dictionary(pa.int32(), pa.binary())}
 
 Columns = Mapping[str, pa.DataType]
@@ -140,33 +136,6 @@ def _bad_cell(path: Path, row: int, column: str, kind: pa.DataType) -> InputErro
     return InputError(f"{path}, data row {row:,}, column {column}: {cause}.")
 
 
-class _Rows(io.RawIOBase):
-    """A CSV stream and then `LAST_LINE`, which goes unseen if a quote is left open.
-
-    Arrow accepts a file that stops inside a quoted field, as a cut-off table of notes would.
-    """
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._tail = stream, f"\n{LAST_LINE}\n".encode()
-        self.is_whole = False
-        self.ragged: pyarrow.csv.InvalidRow | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        if not (block := self._stream.read(size)):
-            block, self._tail = self._tail, b""
-        return block
-
-    def on_ragged(self, row: pyarrow.csv.InvalidRow) -> str:
-        if row.text == LAST_LINE:
-            self.is_whole = True
-            return "skip"
-        self.ragged = row
-        return "error"
-
-
 def _spellings(
     path: Path, header: Sequence[str], columns: Columns, optional: Sequence[str]
 ) -> dict[str, str]:
@@ -185,32 +154,19 @@ def _csv_batches(
     first_line = stream.readline(BLOCK_BYTES).decode("utf-8-sig", errors="replace")
     header = next(csv.reader([first_line]))
     spelt = _spellings(path, header, columns, optional)
-    types, rows = dict.fromkeys(spelt.values(), pa.binary()), _Rows(stream)
+    types = dict.fromkeys(spelt.values(), pa.binary())
     if where and (kind := CHOOSING_TYPES.get(columns[where.column])):
         types[spelt[where.column]] = kind
     try:
-        with pyarrow.csv.open_csv(
-            rows,
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=BLOCK_BYTES, column_names=header),
-            pyarrow.csv.ParseOptions(newlines_in_values=True, invalid_row_handler=rows.on_ragged),
-            pyarrow.csv.ConvertOptions(
-                include_columns=list(types),
-                column_types=types,
-                null_values=NULLS,
-                strings_can_be_null=True,
-            ),
-        ) as reader:
-            for batch in reader:
-                yield batch.rename_columns(list(spelt)), file.tell()
-    except pa.ArrowInvalid as error:
-        if row := rows.ragged:
-            cause = f"{row.actual_columns} columns, not {row.expected_columns}"
-            raise InputError(f"{path}, data row {row.number:,}: {cause}.") from None
-        if where and (found := re.search(r"Row #(\d+): CSV conversion", str(error))):
-            raise _bad_cell(path, int(found[1]), where.column, columns[where.column]) from None
-        raise
-    if not rows.is_whole:
-        raise InputError(f"{path} is cut short, or has a quote that is not closed.")
+        for batch in parse(stream, header, types):
+            yield batch.rename_columns(list(spelt)), file.tell()
+    except BadRow as row:
+        if where and row.cells is None:
+            raise _bad_cell(path, row.number, where.column, columns[where.column]) from None
+        cause = f"{row.cells} columns, not {len(header)}"
+        raise InputError(f"{path}, data row {row.number:,}: {cause}.") from None
+    except OpenQuote:
+        raise InputError(f"{path} is cut short, or has a quote that is not closed.") from None
 
 
 def _parquet_batches(

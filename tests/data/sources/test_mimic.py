@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from lupi_jax.data.cohort import read_cohort
-from lupi_jax.data.sources import hourly, scanning
+from lupi_jax.data.sources import csv_blocks, hourly, scanning
 from lupi_jax.errors import InputError
 
 CHART = "SUBJECT_ID,HADM_ID,ICUSTAY_ID,ITEMID,CHARTTIME,VALUE,VALUENUM,ERROR\n"
@@ -144,7 +144,7 @@ def test_repeated_stays(run, mimic3):
 
 def test_hourly_means_match_pandas_across_chunks_blocks_and_spills(run, mimic3, monkeypatch):
     for module, name, value in [
-        (scanning, "BLOCK_BYTES", 4096),
+        (csv_blocks, "BLOCK_BYTES", 4096),
         (scanning, "CHUNK_BYTES", 9000),
         (hourly, "BLOCK_CELLS", 1),
         (hourly, "SPOOL_BYTES", 100),

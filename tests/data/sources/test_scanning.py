@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lupi_jax.data.sources import scanning
+from lupi_jax.data.sources import csv_blocks
 from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT, TIME, Where, scan
 from lupi_jax.errors import InputError
 
@@ -17,7 +17,7 @@ ROWS = b"id,text\n" + b"".join(b'%d,"secret\n%d"\n' % (n, n * n) for n in range(
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(scanning, "BLOCK_BYTES", 1024)
+    monkeypatch.setattr(csv_blocks, "BLOCK_BYTES", 1024)
 
 
 def read(path, content, columns=COLUMNS, where=None):
