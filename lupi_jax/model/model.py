@@ -178,7 +178,7 @@ class Model:
 
 def check_hours(cohort: Cohort) -> None:
     """Refuses a folder that `prepare` cut shorter than the hours that are asked of it."""
-    hours = cohort.hourly.shape[1]
+    hours: int = cohort.hourly.shape[1]
     if cohort.account.get("hours", hours) < hours:
         raise InputError(
             f"{cohort.name} was prepared with {cohort.account['hours']} hours of each stay, and "

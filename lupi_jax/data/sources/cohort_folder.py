@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from lupi_jax import limits
 from lupi_jax.data.sources.hourly import Events, Grid, Totals
 from lupi_jax.data.sources.labels import labelled
+from lupi_jax.data.sources.scanning import ahead
 from lupi_jax.data.sources.source import Source
 from lupi_jax.data.sources.stays import choose, fold_by_hospital
 from lupi_jax.data.sources.tags import Tags
@@ -106,8 +107,8 @@ def _write_series(
                 f"{source.data.root} has no value of any variable in the first {hours} hours of a "
                 f"stay. Values are read from {', '.join(streams)}."
             )
-        blocks = grid.series([*tables, ratios], pa.array(stays.stay_id, pa.string()))
-        _write(folder / "series.parquet", blocks, use_dictionary=["stay_id", "hour"])
+        with ahead(grid.series([*tables, ratios], pa.array(stays.stay_id, pa.string()))) as blocks:
+            _write(folder / "series.parquet", blocks, use_dictionary=["stay_id", "hour"])
 
 
 def _write_concepts(source: Source, stays: pd.DataFrame, kinds: list[str], folder: Path) -> None:

@@ -43,7 +43,8 @@ def parse(
     """Yields in order the columns in `types`, from a seekable stream that is past its header.
 
     Raises:
-        BadRow, OpenQuote: As they say.
+        BadRow: At the first such row.
+        OpenQuote: After the last row.
     """
 
     def parse_block(block: bytes) -> list[pa.RecordBatch] | None:

@@ -6,7 +6,7 @@ series is then put together a block of stays at a time, so memory does not grow 
 
 import itertools
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -159,7 +159,7 @@ class Grid:
             ratio = 100 * pao2[rows] / (fio2["sum"] / fio2["count"])
         return Events(stay, seconds, ratio, np.zeros(len(rows), int), [Item(RATIO)])
 
-    def series(self, tables: Sequence[Totals], stay_ids: pa.Array) -> Iterator[pa.Table]:
+    def series(self, tables: Sequence[Totals], stay_ids: pa.Array) -> Generator[pa.Table]:
         """Blocks of the wide series, without the hours and variables that have no value."""
         measured = [self.place[name] for name in self._account.counts("values")]
         for number, (first, end) in enumerate(itertools.pairwise(self.edges)):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,7 @@ GZIP_ERROR = cast(type[Exception], igzip_lib.IsalError)
 LOOKUP_SPAN = 1 << 20
 CHOOSING_TYPES = {ID: ID, TEXT: pa.dictionary(pa.int32(), pa.binary())}
 
+T = TypeVar("T")
 Columns = Mapping[str, pa.DataType]
 Batches = Generator[tuple[pa.RecordBatch, int], None, None]
 """Unconverted batches, each with the number of the file's bytes that are read so far."""
@@ -86,7 +87,7 @@ def scan(
     with (
         _faults_named(path),
         path.open("rb") as file,
-        _ahead(read(path, file, columns, where, optional)) as batches,
+        ahead(read(path, file, columns, where, optional)) as batches,
     ):
         for batch, reached in batches:
             if where:
@@ -107,12 +108,12 @@ def scan(
 
 
 @contextlib.contextmanager
-def _ahead(batches: Batches) -> Iterator[Iterator[tuple[pa.RecordBatch, int]]]:
+def ahead(batches: Generator[T, None, None]) -> Iterator[Iterator[T]]:
     """The same batches, of which another thread keeps a few ready."""
 
-    def ready() -> Iterator[tuple[pa.RecordBatch, int]]:
+    def ready() -> Iterator[T]:
         queue = collections.deque(pool.submit(next, batches, None) for _ in range(BLOCKS_AHEAD))
-        while batch := queue.popleft().result():
+        while (batch := queue.popleft().result()) is not None:
             queue.append(pool.submit(next, batches, None))
             yield batch
 

@@ -1,6 +1,8 @@
 """A damaged file is an error that names it and quotes no record, never a smaller table."""
 
+import csv
 import gzip
+import io
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +31,35 @@ def test_fields_of_several_lines_across_blocks_and_gzip_members(tmp_path):
     content = gzip.compress(ROWS[:9999]) + gzip.compress(ROWS[9999:])
     rows = read(tmp_path / "t.csv.gz", content)
     assert rows == [{"id": n, "text": f"secret\n{n * n}"} for n in range(2000)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_give_what_pythons_csv_gives(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    usual = ["plain", '"a,b"', '"say ""no"""', "5'10\" tall"]
+    rare = ['"one\n7,two,8\nthree"', '"ends\r\n"', f'"{"long " * 50}\n"']
+    shares = np.array([1] * 4 + [rng.choice([0, 0.02, 1])] * 3)
+    cells = rng.choice(usual + rare, (400, 2), p=shares / shares.sum())
+    end = ["\n", "\r\n", "\n\n", "\r"][seed % 4]
+    body = end.join(f"{n},{a},{b}" for n, (a, b) in enumerate(cells)) + end * (seed % 3 > 0)
+    expected = [(int(n), a, b) for n, a, b in filter(None, csv.reader(io.StringIO(body, "")))]
+    content = gzip.compress(f"id,a,b\n{body}".encode())
+    rows = read(tmp_path / "t.csv.gz", content, {"id": ID, "a": TEXT, "b": TEXT})
+    assert [tuple(row.values()) for row in rows] == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (b"7,a,b", "data row 1,501: 3 columns"),
+        (b"x,a", "data row 1,501, column id"),
+        (b'7,"a', "cut short|damaged"),
+    ],
+)
+def test_a_fault_in_a_late_block_and_an_unwanted_row_is_found(tmp_path, row, message):
+    content = b"id,text\n" + b"1,a\n" * 1500 + row + b"\n1,a" * 1500
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "t.csv", content, where=Where.among("id", [1]))
 
 
 def test_truncated_or_corrupt_gzip(tmp_path):
