@@ -3,23 +3,33 @@
 The stream is cut into blocks at line ends. A line end may lie inside a quoted cell, so each block
 gets `LAST_LINE` appended, which the parser sees as a row only if no quote is open. From the first
 block that fails this or has any fault, one parser takes the rest, and it alone reports faults.
+
+One thread takes a block through decompression, parsing and the choice of rows. Passing it from core
+to core instead costs up to half as much again.
 """
 
 import collections
 import contextlib
 import io
+import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, TypeVar
 
 import pyarrow as pa
 import pyarrow.csv
 
+from lupi_jax.errors import InputError
+
+T = TypeVar("T")
+U = TypeVar("U")
+
 BLOCK_BYTES = 2 << 20
-MAX_PARSERS = 4  # One thread decompresses about as fast as three parse.
+MAX_THREADS = 5  # Decompression, which they do in turn, is about a fifth of the work.
 NULLS = ["", "NA", "NULL", "NaN", "\\N"]
 LAST_LINE = "the end"
 _TAIL = f"\n{LAST_LINE}\n".encode()
@@ -38,37 +48,66 @@ class OpenQuote(Exception):
 
 
 def parse(
-    stream: IO[bytes], header: Sequence[str], types: Mapping[str, pa.DataType]
-) -> Iterator[pa.RecordBatch]:
-    """Yields in order the columns in `types`, from a seekable stream that is past its header.
+    stream: IO[bytes],
+    header: Sequence[str],
+    types: Mapping[str, pa.DataType],
+    choose: Callable[[pa.RecordBatch, int], T],
+) -> Iterator[T]:
+    """Yields in order what `choose` makes of each batch.
+
+    Args:
+        stream: Seekable, and past its header.
+        header: The name of every column.
+        types: The columns to take.
+        choose: Takes a batch and, for its errors, the number of rows before it. It is called from
+            several threads with 0, and again with the true number if it raises an InputError.
 
     Raises:
         BadRow: At the first such row.
         OpenQuote: After the last row.
     """
 
-    def parse_block(block: bytes) -> list[pa.RecordBatch] | None:
-        with contextlib.suppress(BadRow, OpenQuote, pa.ArrowInvalid):
-            return list(_batches(pa.BufferReader(block), len(block), header, types, 0))
-        return None
+    def parse_block(placed: tuple[int, bytes]) -> tuple[int, int, list[T] | None]:
+        start, block = placed
+        with contextlib.suppress(BadRow, OpenQuote, InputError, pa.ArrowInvalid):
+            batches = list(_batches(block, header, types, 0))
+            return start, sum(map(len, batches)), [choose(batch, 0) for batch in batches]
+        return start, 0, None
 
-    def started() -> Iterator[tuple[int, Future]]:
-        queue = collections.deque[tuple[int, Future]]()
-        for start, block in _blocks(stream):
-            queue.append((start, pool.submit(parse_block, block)))
-            if len(queue) > 2 * parsers:
-                yield queue.popleft()
-        yield from queue
-
-    rows, parsers = 0, min(os.cpu_count() or 1, MAX_PARSERS)
-    with ThreadPoolExecutor(parsers) as pool:
-        for start, parsed in started():
-            if (batches := parsed.result()) is None:
+    rows = 0
+    with contextlib.closing(_in_turn(parse_block, _blocks(stream))) as blocks:
+        for start, count, chosen in blocks:
+            if chosen is None:
+                blocks.close()
                 stream.seek(start)
-                yield from _batches(_WithTail(stream), BLOCK_BYTES, header, types, rows)
+                for batch in _batches(_WithTail(stream), header, types, rows):
+                    yield choose(batch, rows)
+                    rows += len(batch)
                 return
-            rows += sum(map(len, batches))
-            yield from batches
+            rows += count
+            yield from chosen
+
+
+def _in_turn(work: Callable[[T], U], items: Iterator[T]) -> Generator[U]:
+    """`map` on several threads, each of which draws the item that it then works on."""
+
+    def draw_and_work(turn: threading.Event, next_turn: threading.Event) -> list[U]:
+        turn.wait()
+        try:
+            drawn = list(itertools.islice(items, 1))
+        finally:
+            next_turn.set()
+        return list(map(work, drawn))
+
+    threads, queue = min(os.cpu_count() or 1, MAX_THREADS), collections.deque[Future]()
+    (turn := threading.Event()).set()
+    with ThreadPoolExecutor(threads) as pool:
+        while True:
+            while len(queue) < 2 * threads:
+                queue.append(pool.submit(draw_and_work, turn, turn := threading.Event()))
+            if not (done := queue.popleft().result()):
+                return
+            yield done[0]
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -95,8 +134,7 @@ class _WithTail(io.RawIOBase):
 
 
 def _batches(
-    source: pa.NativeFile | _WithTail,
-    block_bytes: int,
+    source: bytes | _WithTail,
     header: Sequence[str],
     types: Mapping[str, pa.DataType],
     rows_before: int,
@@ -108,19 +146,23 @@ def _batches(
         ragged[:] = [row]
         return "skip" if row.text == LAST_LINE else "error"
 
+    size = len(source) if isinstance(source, bytes) else BLOCK_BYTES
+    options = (
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=size, column_names=header),
+        pyarrow.csv.ParseOptions(newlines_in_values=True, invalid_row_handler=on_ragged),
+        pyarrow.csv.ConvertOptions(
+            include_columns=list(types),
+            column_types=types,
+            null_values=NULLS,
+            strings_can_be_null=True,
+        ),
+    )
     try:
-        with pyarrow.csv.open_csv(
-            source,
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=block_bytes, column_names=header),
-            pyarrow.csv.ParseOptions(newlines_in_values=True, invalid_row_handler=on_ragged),
-            pyarrow.csv.ConvertOptions(
-                include_columns=list(types),
-                column_types=types,
-                null_values=NULLS,
-                strings_can_be_null=True,
-            ),
-        ) as reader:
-            yield from reader
+        if isinstance(source, bytes):  # `open_csv` would parse it in a thread of Arrow's.
+            yield from pyarrow.csv.read_csv(pa.BufferReader(source), *options).to_batches()
+        else:
+            with pyarrow.csv.open_csv(source, *options) as reader:
+                yield from reader
     except pa.ArrowInvalid as error:
         if ragged and ragged[0].text != LAST_LINE:
             raise BadRow(rows_before + ragged[0].number, ragged[0].actual_columns) from None

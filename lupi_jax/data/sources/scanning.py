@@ -1,7 +1,7 @@
 """Streams chosen columns and rows of one large table, in bounded memory.
 
-Threads overlap: one decompresses, several parse, and the caller's chooses rows and converts them.
-Only the column that chooses the rows is converted in full.
+Other threads parse and choose rows, while the caller's converts those. Only the column that chooses
+the rows is converted in full.
 """
 
 import collections
@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import IO, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -39,13 +39,23 @@ CHOOSING_TYPES = {ID: ID, TEXT: pa.dictionary(pa.int32(), pa.binary())}
 
 T = TypeVar("T")
 Columns = Mapping[str, pa.DataType]
-Batches = Generator[tuple[pa.RecordBatch, int], None, None]
-"""Unconverted batches, each with the number of the file's bytes that are read so far."""
+
+
+class Kept(NamedTuple):
+    """The chosen rows of a batch, unconverted, their places in it, and its number of rows."""
+
+    cells: pa.RecordBatch
+    places: Int[np.ndarray, " kept"]
+    among: int
+
+
+Batches = Generator[tuple[Kept, int]]
+"""Each batch comes with the number of the file's bytes that are read so far."""
 
 
 @dataclass(frozen=True)
 class Where:
-    """Chooses the rows for which `test` is true of `column`."""
+    """Chooses the rows for which `test` is true of `column`. It may be called from many threads."""
 
     column: str
     test: Callable[[pa.Array], pa.BooleanArray | Bool[np.ndarray, " rows"]]
@@ -89,17 +99,12 @@ def scan(
         path.open("rb") as file,
         ahead(read(path, file, columns, where, optional)) as batches,
     ):
-        for batch, reached in batches:
-            if where:
-                chosen = _chosen(path, batch, rows, where, columns[where.column])
-                kept = batch.take(to_arrow(chosen)).append_column("row", to_arrow(rows + chosen))
-            else:
-                kept = _numbered(batch, rows)
-            progress(len(batch), reached - position)
-            rows, position = rows + len(batch), reached
-            if len(kept):
-                held.append(kept)
-                held_bytes += kept.nbytes
+        for (cells, places, among), reached in batches:
+            if len(places):
+                held.append(cells.append_column("row", to_arrow(rows + places)))
+                held_bytes += held[-1].get_total_buffer_size()
+            progress(among, reached - position)
+            rows, position = rows + among, reached
             if held_bytes >= CHUNK_BYTES:
                 yield _converted(path, held, columns)
                 held, held_bytes = [], 0
@@ -158,9 +163,13 @@ def _csv_batches(
     types = dict.fromkeys(spelt.values(), pa.binary())
     if where and (kind := CHOOSING_TYPES.get(columns[where.column])):
         types[spelt[where.column]] = kind
+
+    def choose(batch: pa.RecordBatch, first: int) -> Kept:
+        return _kept(path, batch.rename_columns(list(spelt)), first, columns, where)
+
     try:
-        for batch in parse(stream, header, types):
-            yield batch.rename_columns(list(spelt)), file.tell()
+        for kept in parse(stream, header, types, choose):
+            yield kept, file.tell()
     except BadRow as row:
         if where and row.cells is None:
             raise _bad_cell(path, row.number, where.column, columns[where.column]) from None
@@ -179,9 +188,9 @@ def _parquet_batches(
     with pq.ParquetFile(path, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False) as data:
         names = list(spelt.values())
         for batch in data.iter_batches(_rows_in_a_block(data.metadata, names), columns=names):
-            rows += len(batch)
             named = batch.select(names).rename_columns(list(spelt))
-            yield named, size * rows // max(data.metadata.num_rows, 1)
+            kept, rows = _kept(path, named, rows, columns, where), rows + len(batch)
+            yield kept, size * rows // max(data.metadata.num_rows, 1)
 
 
 def _rows_in_a_block(metadata: pq.FileMetaData, names: Sequence[str]) -> int:
@@ -192,22 +201,22 @@ def _rows_in_a_block(metadata: pq.FileMetaData, names: Sequence[str]) -> int:
     return 1 + 2 * BLOCK_BYTES // (8 * len(names) + stored // max(metadata.num_rows, 1))
 
 
-def _numbered(batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
-    return batch.append_column("row", pa.arange(first, first + len(batch)))
-
-
-def _chosen(
-    path: Path, batch: pa.RecordBatch, first: int, where: Where, kind: pa.DataType
-) -> Int[np.ndarray, " kept"]:
+def _kept(
+    path: Path, batch: pa.RecordBatch, first: int, columns: Columns, where: Where | None
+) -> Kept:
     """The rows that pass the test, which is applied once to each distinct text."""
-    cells = batch[where.column]
+    if not where:
+        return Kept(batch, np.arange(len(batch)), len(batch))
+    cells, kind = batch[where.column], columns[where.column]
     if pa.types.is_dictionary(cells.type):
         mask = where.test(cells.dictionary.cast(kind)).take(cells.indices)
     elif cells.type == kind:
         mask = where.test(cells)
     else:
-        mask = where.test(_column(path, _numbered(batch, first), where.column, kind))
-    return np.flatnonzero(mask if isinstance(mask, np.ndarray) else to_mask(mask))
+        numbered = batch.append_column("row", pa.arange(first, first + len(batch)))
+        mask = where.test(_column(path, numbered, where.column, kind))
+    places = np.flatnonzero(mask if isinstance(mask, np.ndarray) else to_mask(mask))
+    return Kept(batch.take(to_arrow(places)), places, len(batch))
 
 
 def _converted(path: Path, batches: list[pa.RecordBatch], columns: Columns) -> pa.Table:
