@@ -28,7 +28,7 @@ from lupi_jax.errors import InputError
 T = TypeVar("T")
 U = TypeVar("U")
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
 MAX_THREADS = 5  # Decompression, which they do in turn, is about a fifth of the work.
 NULLS = ["", "NA", "NULL", "NaN", "\\N"]
 LAST_LINE = "the end"

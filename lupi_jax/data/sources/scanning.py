@@ -194,11 +194,11 @@ def _parquet_batches(
 
 
 def _rows_in_a_block(metadata: pq.FileMetaData, names: Sequence[str]) -> int:
-    """How many rows of these columns fill about two blocks, be they numbers or whole notes."""
+    """How many rows of these columns fill about a block, be they numbers or whole notes."""
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
     stored = sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in names)
-    return 1 + 2 * BLOCK_BYTES // (8 * len(names) + stored // max(metadata.num_rows, 1))
+    return 1 + BLOCK_BYTES // (8 * len(names) + stored // max(metadata.num_rows, 1))
 
 
 def _kept(
