@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import logging
 import signal
 import sys
@@ -22,6 +23,8 @@ log = logging.getLogger("lupi_jax")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command. The status is 2 for bad input, 1 for a failed read or write, else 0."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a label's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

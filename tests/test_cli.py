@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import pytest
 
 import lupi_jax
 from lupi_jax.arguments import parse
+from lupi_jax.cli import main
 from lupi_jax.settings.config import freeze
 from lupi_jax.settings.files import configure, packaged_configs
 from lupi_jax.settings.reference import reference
@@ -110,3 +112,9 @@ def test_a_model_of_mimic3_is_evaluated_on_raw_mimic4(real_data, cli, tmp_path):
     assert status == 0 and "heart_rate" in output
     result = json.loads((tmp_path / "mimic4" / "metrics.json").read_text())
     assert result["stays"]["test"] == 128 and result["all"]["macro_auc"] > 0.5
+
+
+def test_a_terminal_that_lacks_a_letter_gets_its_escape(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["settings"]) == 0
+    assert b"Eq. 7's \\u03bb" in sys.stdout.buffer.getvalue()
