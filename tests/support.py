@@ -82,6 +82,19 @@ def files(folder):
     }
 
 
+def wide_run():
+    """A run with 24 concepts, of which tests/stored has a checkpoint in each format."""
+    from lupi_jax.commands.inputs import training_cohort
+    from lupi_jax.data.splits import split_cohort
+    from lupi_jax.fitting.dataset import Dataset
+    from lupi_jax.fitting.runs import plan_run
+
+    tables, config = simulate(), tiny({"model.refine": False, "training.members": 1})
+    tables["concepts"]["concept"] += (np.arange(len(tables["concepts"])) % 4).astype(str)
+    cohort = training_cohort(config, tables)
+    return plan_run(Dataset(cohort, split_cohort(cohort, config.data), config), config)
+
+
 def run_cli(argv, log, prelude=None):
     """The body of a child process."""
     from lupi_jax.cli import main

@@ -49,7 +49,13 @@ class NetworkRun:
         self.concepts = self._concepts() if self.method.privileged else None
         shares = np.zeros(0) if self.concepts is None else self._training_concepts().present.mean(0)
         known = (dataset.truth[dataset.split.train] >= 0).sum(0)
-        self.priors = Priors(_pad(dataset.positives / known), _pad(shares))
+        width = padded(len(shares))
+        if self.method.embedding_width and width % 32 == 0:
+            # The embedding's gradient reads arrays of stays by concepts down their columns, which
+            # a CPU does at under half speed when the rows' addresses share cache sets.
+            width += 16
+        labels = _pad(dataset.positives / known, padded(len(known)))
+        self.priors = Priors(labels, _pad(shares, width))
 
     @property
     def signature(self) -> tuple:
@@ -207,5 +213,5 @@ def _levelled(
     return out
 
 
-def _pad(shares: np.ndarray) -> Float32[np.ndarray, "padded"]:
-    return np.pad(shares, (0, padded(len(shares)) - len(shares))).astype(np.float32)
+def _pad(shares: np.ndarray, width: int) -> Float32[np.ndarray, "width"]:
+    return np.pad(shares, (0, width - len(shares))).astype(np.float32)

@@ -11,7 +11,7 @@ import numpy as np
 from lupi_jax.errors import InputError
 from lupi_jax.files import require_room
 
-FORMAT = 1
+FORMAT = 2
 
 
 def save(folder: Path, step: int, arrays: Any, progress: dict[str, Any]) -> None:
@@ -64,6 +64,8 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
         leaves = [np.asarray(found[name]) for name in _named(like)]
         if _checksum(leaves, notes["progress"]) != notes["checksum"]:
             raise ValueError("its checksum does not match")
+        if notes["format"] == 1:
+            leaves = list(map(_widened, leaves, jax.tree.leaves(like)))
     except InputError:
         raise
     except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too.
@@ -72,6 +74,11 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
             "again: training resumes from the checkpoint before it, or from the start."
         ) from error
     return jax.tree.unflatten(jax.tree.structure(like), leaves), notes["progress"]
+
+
+def _widened(stored: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Format 1 padded a vocabulary less. The weights of padding are never read."""
+    return np.pad(stored, [(0, extra) for extra in np.subtract(like.shape, stored.shape)])
 
 
 def _named(tree: Any) -> dict[str, np.ndarray]:

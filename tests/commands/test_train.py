@@ -12,8 +12,9 @@ from lupi_jax.commands.inputs import training_cohort
 from lupi_jax.data.splits import split_cohort
 from lupi_jax.fitting.dataset import Dataset
 from lupi_jax.fitting.runs import fit, plan_run
+from lupi_jax.training import checkpoints
 from lupi_jax.training.loop import Saving
-from tests.support import ROOT, files, flags, simulate, tiny, weights, write
+from tests.support import ROOT, files, flags, simulate, tiny, weights, wide_run, write
 
 
 def test_a_workdir_holds_the_documented_files(trained):
@@ -135,3 +136,16 @@ def test_a_stored_checkpoint_of_format_1_resumes_to_the_stored_model(tmp_path):
     assert files(tmp_path / "checkpoints") == before
     expected = lupi_jax.load(stored).predictor.members
     jax.tree.map(np.testing.assert_array_equal, fitted.model.predictor.members, expected)
+
+
+@pytest.mark.parametrize("number", range(1, checkpoints.FORMAT + 1))
+def test_a_run_stopped_halfway_in_each_checkpoint_format_ends_as_an_unbroken_one(
+    number, tmp_path, caplog
+):
+    stored = shutil.copytree(ROOT / "tests" / "stored" / f"halfway{number}", tmp_path / "stored")
+    with caplog.at_level("INFO"):
+        [resumed] = fit([wide_run()], Saving(stored, 1e9))
+    assert "Resuming from step 20" in caplog.text
+    [unbroken] = fit([wide_run()])
+    found, expected = (x.scored().probabilities for x in (resumed, unbroken))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
