@@ -25,6 +25,7 @@ def export(model: Model, path: Path) -> Path:
     if isinstance(model.predictor, Trees):
         raise InputError("A lightgbm model is not a JAX function, so it cannot be exported.")
 
+    @jax.default_matmul_precision("highest")
     def predict(
         hourly: Float[Array, "stays hours variables"], statics: Float[Array, "stays statics"]
     ) -> Float[Array, "stays labels"]:

@@ -22,8 +22,11 @@ from lupi_jax.training.devices import compiler_options, cores
 
 @functools.cache
 def _compiled(function: Callable, *settings: Any) -> Callable:
-    options = compiler_options()
-    return jax.jit(lambda *arrays: function(*arrays, *settings), compiler_options=options)
+    @jax.default_matmul_precision("highest")  # So that an accelerator predicts what a CPU does.
+    def exact(*arrays: Any) -> Any:
+        return function(*arrays, *settings)
+
+    return jax.jit(exact, compiler_options=compiler_options())
 
 
 def _in_blocks(calls: Sequence[Callable], *arrays: Any) -> Float32[np.ndarray, "calls stays out"]:
