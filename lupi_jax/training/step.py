@@ -90,6 +90,10 @@ def mean_gradients(
     return _sum_over_devices(jax.grad(share, has_aux=True)(params))
 
 
+def _at(tree: Any, *index: Array) -> Any:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
 @functools.cache
 def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict[str, Array]]]:
     """Returns f(state, constants, schedule, batches, count) -> (state, sums of each loss term).
@@ -99,13 +103,16 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
     """
 
     def member(
-        state: State, constants: Any, schedule: Schedule, batches: Batch, count: Array
+        state: State,
+        constants: Any,
+        schedule: Schedule,
+        examples: Float[Array, "steps"],
+        batch_at: Callable[[Array], Batch],
+        count: Array,
     ) -> tuple[State, dict[str, Array]]:
-        examples = jax.lax.psum(batches.valid.sum(-1, dtype=jnp.float32), "data")
-
+        @jax.jit  # Traced once, for both of its uses.
         def gradients(params: Any, index: Any) -> tuple[Any, Any]:
-            batch = jax.tree.map(lambda x: x[index], batches)
-            return mean_gradients(loss, params, constants, batch, examples[index])
+            return mean_gradients(loss, params, constants, batch_at(index), examples[index])
 
         def step(index: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
             (params, moments), sums = carry
@@ -114,21 +121,29 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
             state = State(optax.apply_updates(params, updates), moments)
             return state, jax.tree.map(jnp.add, sums, terms)
 
-        gradients = jax.jit(gradients)  # Traced once, for both of its uses.
         names = jax.eval_shape(gradients, state.params, count)[1]
         zeros = dict.fromkeys(names, jnp.zeros_like(schedule.learning_rate))
         return jax.lax.fori_loop(0, count, step, (state, zeros))
 
-    def members(*args: Any) -> tuple[State, dict[str, Array]]:
-        *stacked, count = args
+    def members(
+        state: State, constants: Any, schedule: Schedule, batches: Batch, count: Array
+    ) -> tuple[State, dict[str, Array]]:
+        examples = jax.lax.psum(batches.valid.sum(-1, dtype=jnp.float32), "data")
+        fixed = constants, schedule, examples
 
-        def one(arrays: Any) -> tuple[State, dict[str, Array]]:
-            state, constants, schedule, batches = arrays
-            return member(state, constants, schedule, batches, count)
+        def vectorised(state: State, fixed: Any, own: Batch) -> tuple[State, dict[str, Array]]:
+            return member(state, *fixed, functools.partial(_at, own), count)
 
-        if jax.default_backend() == "cpu":  # In turn, so that one member's weights stay in cache.
-            return jax.lax.map(one, stacked)
-        return jax.vmap(one)(stacked)
+        def in_turn(state: State, m: Array) -> tuple[State, dict[str, Array]]:
+            # Working in place keeps the call's scratch memory small enough to be reused.
+            own, constants, schedule, examples = _at((state, *fixed), m)
+            batch_at = functools.partial(_at, batches, m)
+            own, sums = member(own, constants, schedule, examples, batch_at, count)
+            return jax.tree.map(lambda every, new: every.at[m].set(new), state, own), sums
+
+        if jax.default_backend() == "cpu":  # One member's weights then stay in the cache.
+            return jax.lax.scan(in_turn, state, jnp.arange(len(examples)))
+        return jax.vmap(vectorised)(state, fixed, batches)
 
     specs = (BY_MEMBER, BY_MEMBER, BY_MEMBER, BY_MEMBER_AND_SLOT, PartitionSpec())
     sharded = jax.shard_map(members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER)
