@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Shaped
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -41,6 +41,17 @@ def check_choice(model: BaseEstimator, name: str, choices: Collection[str | None
     if value not in choices:
         hint = suggest(str(value), map(str, choices))
         raise InputError(f"{name} must be one of {list(choices)}; got {value!r}.{hint}")
+
+
+def is_clean(values: Any, ndim: int, kinds: str = "") -> bool:
+    """Whether this is a finite array of float64, or of these kinds, with nothing to convert.
+
+    scikit-learn's checks of such an array take as long as a small fit.
+    """
+    if type(values) is not np.ndarray or values.ndim != ndim or values.size == 0:
+        return False
+    usable = values.dtype == np.float64 or values.dtype.kind in kinds
+    return usable and bool(np.isfinite(values).all())
 
 
 def check_size(values: Shaped[np.ndarray, "rows ..."], name: str) -> None:
@@ -117,9 +128,9 @@ class Data(NamedTuple):
 
 def as_targets(model: BaseEstimator, y: Shaped[np.ndarray, "rows ..."]) -> Targets:
     """Numbers for a regressor; -1 or 1 for two classes; one-hot rows for several."""
-    if not is_classifier(model):
+    if model.loss == "squared":
         return y.astype(float).reshape(len(y), -1)
-    if model.__sklearn_tags__().classifier_tags.multi_class:
+    if model.loss == "multiclass":
         return (y[:, None] == model.classes_).astype(float)
     return np.where(y == model.classes_[1], 1.0, -1.0).reshape(len(y), -1)
 
@@ -130,7 +141,7 @@ def _find_classes(model: BaseEstimator, y: Shaped[np.ndarray, "rows ..."]) -> Na
         check_classification_targets(classes[:20])
     if len(classes) < 2:
         raise InputError(f"y has only one class ({classes[0]}); a classifier needs two.")
-    if len(classes) > 2 and not model.__sklearn_tags__().classifier_tags.multi_class:
+    if len(classes) > 2 and model.loss != "multiclass":
         raise InputError(
             f"Only binary classification is supported. y has {len(classes)} classes: use "
             "CrammerSingerSVM, or MultiTaskClassifier with a 0/1 column for each class."
@@ -148,17 +159,24 @@ def training_data(
     matrix: bool = False,
 ) -> Data:
     """Checks the arguments of `fit`, drops rows of weight zero and sets a classifier's classes."""
-    x, target = validate_data(model, X, y, dtype=np.float64, multi_output=matrix)
+    x: Any = X
+    target: Any = y
+    if is_clean(x, 2) and is_clean(target, 1, "bif") and len(x) == len(target):
+        model.n_features_in_ = x.shape[1]
+        vars(model).pop("feature_names_in_", None)
+    else:
+        x, target = validate_data(model, X, y, dtype=np.float64, multi_output=matrix)
     if not isinstance(target, np.ndarray):
         target = target.toarray()
-    if not is_classifier(model) and target.dtype.kind not in "biuf":
+    classifies = model.loss != "squared"
+    if not classifies and target.dtype.kind not in "biuf":
         target = check_array(target, ensure_2d=False, dtype=float, input_name="y")
     check_size(x, "X")
     if target.ndim == 2 and tasks is not None:
         if target.shape[1] > 1:
             raise InputError("Give either tasks, or a y with a column for each task; not both.")
         target = target[:, 0]
-    if not is_classifier(model):
+    if not classifies:
         check_size(target, "y")
     weight = check_weights(sample_weight, target.shape)
     names: Any = np.arange(target.shape[1] if target.ndim == 2 else 1)
@@ -170,7 +188,7 @@ def training_data(
         x, target, weight = x[kept], target[kept], weight[kept]
         used, task = np.unique(task[kept], return_inverse=True)
         names = names if tasks is None else names[used]
-    if is_classifier(model):
+    if classifies:
         model.classes_ = _find_classes(model, target)
     weight = shares(weight, task, target.size // len(target))
     return Data(x, as_targets(model, target), weight, task, names, target.ndim == 2)

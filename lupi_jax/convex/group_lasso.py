@@ -17,7 +17,7 @@ from lupi_jax.convex.base import (
     Prepared,
 )
 from lupi_jax.convex.checks import Names, encode, new_rows, training_data
-from lupi_jax.convex.packing import Matrix, for_least_squares, pack_shared
+from lupi_jax.convex.packing import Matrix, pack
 from lupi_jax.convex.solvers.problem import Problem
 from lupi_jax.convex.solvers.regularisers import GroupNorm
 from lupi_jax.errors import InputError, suggest
@@ -86,9 +86,7 @@ class _GroupLasso(ConvexEstimator):
         # Weighting a group's norm is the same as dividing its features by the weight.
         scale = weights[owner]
         x = data.x if self.group_weights is None else data.x / scale
-        packed = pack_shared(x, data.y, data.weight, intercept=intercept)
-        if self.loss == "squared":
-            packed = for_least_squares(packed, intercept=intercept)
+        packed = pack(x, data.y, data.weight, data.task, loss=self.loss, intercept=intercept)
         padding = packed.features - len(owner)
         padded: Any = np.concatenate([owner, count + np.arange(padding)])
 

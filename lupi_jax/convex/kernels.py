@@ -1,4 +1,4 @@
-"""Exact kernels as feature maps, so that the linear solvers serve them too."""
+"""Exact kernels, and their factors as feature maps, so that the linear solvers serve them too."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 from scipy.spatial.distance import pdist
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.utils import check_random_state
@@ -22,7 +22,14 @@ from lupi_jax.convex.base import (
     TaskRegressor,
 )
 from lupi_jax.convex.checks import check_given, encode, training_data
-from lupi_jax.convex.packing import Codes, Matrix, Vector, for_least_squares, pack_shared
+from lupi_jax.convex.packing import (
+    Codes,
+    Matrix,
+    Vector,
+    pack_kernel,
+    pack_shared,
+    with_centred_targets,
+)
 from lupi_jax.errors import InputError
 
 # Comparing a new task with itself takes time as the square of its rows.
@@ -32,9 +39,14 @@ MAX_COMPONENTS = 10_000
 MEDIAN_TASKS = 2_000
 
 
-def _averager(task: Codes, weight: Vector) -> csr_array:
+def _averager(task: Codes, weight: Vector) -> csc_array:
     """The matrix that takes the weighted mean of each task's rows."""
-    return csr_array((weight / np.bincount(task, weight)[task], (task, np.arange(len(task)))))
+    return csc_array((weight / np.bincount(task, weight)[task], task, np.arange(len(task) + 1)))
+
+
+def _members(task: Codes) -> list[Int[np.ndarray, " _"]]:
+    """The rows of each task."""
+    return np.split(np.argsort(task), np.cumsum(np.bincount(task))[:-1])
 
 
 def _task_gamma(bandwidth: float | None, squared: Float[np.ndarray, " pairs"]) -> float:
@@ -51,17 +63,17 @@ class _Exact:
     def __init__(self, kernel: kernels.Kernel) -> None:
         self.kernel = kernel
 
-    def fit(
-        self, x: Matrix, task: Codes, weight: Vector, bandwidth: float | None
-    ) -> kernels.Factor:
+    def fit(self, x: Matrix, task: Codes, weight: Vector, bandwidth: float | None) -> kernels.Gram:
         self.x, self.task, self.average = x.copy(), task, _averager(task, weight)
         gram = self.kernel(x, x)
         inner = self.average @ (self.average @ gram).T
         self.norms = np.diag(inner).copy()
         squared = self.norms[:, None] + self.norms - 2 * inner
-        self.gamma = _task_gamma(bandwidth, squared[np.triu_indices(len(inner), 1)])
-        gram *= np.exp(-self.gamma * squared)[np.ix_(task, task)]
-        return kernels.factor(gram)
+        self.gamma = _task_gamma(bandwidth, squared[np.tri(len(inner), k=-1, dtype=bool)])
+        between = np.exp(-self.gamma * squared)
+        for one, rows in enumerate(_members(task)):
+            gram[rows] *= between[one, task]
+        return gram
 
     def scores(self, x: Matrix, support: Int[np.ndarray, " rank"], coef: Vector) -> Vector:
         """For the rows of one new task."""
@@ -149,30 +161,32 @@ class _MarginalTransfer(ConvexEstimator):
         if self.n_components is None:
             kernels.check_rows(len(x), "Set n_components, say to 500, to use random features.")
             self._map = _Exact(kernel)
-            factor = self._map.fit(x, data.task, weight, self.task_bandwidth)
-            features, self.support_ = factor
+            gram = self._map.fit(x, data.task, weight, self.task_bandwidth)
+            packed = pack_kernel(gram, data.y[:, 0], weight, np.ones((len(x), int(intercept))))
         else:
             self._map = _Random(
                 kernel.gamma, math.ceil(self.n_components), x.shape[1], self.random_state
             )
-            factor, features = None, self._map.fit(x, data.task, weight, self.task_bandwidth)
+            features = self._map.fit(x, data.task, weight, self.task_bandwidth)
+            packed = pack_shared(features, data.y, data.weight, intercept=intercept)
         self.bandwidth_, self.task_bandwidth_ = (
             (2 * one) ** -0.5 if one else np.inf for one in (kernel.gamma, self._map.gamma)
         )
-        packed = pack_shared(features, data.y, data.weight, intercept=intercept)
-        if self.loss == "squared":
-            packed = for_least_squares(packed, intercept=intercept, compress=False)
+        if self.loss == "squared" and intercept:
+            packed = with_centred_targets(packed)
 
         def store(weights: Matrix) -> None:
-            coef, self.intercept_ = packed.unpack(weights)
-            self._coef = coef[0] if factor is None else factor.dual_coef(coef[0])
+            (self._coef,), self.intercept_ = packed.unpack(weights)
+            if isinstance(self._map, _Exact):
+                self.support_ = np.flatnonzero(self._coef)
+                self._coef = self._coef[self.support_]
 
         return Prepared(lambda: packed.problem(self.loss, ridge=self.lam), store)
 
     def _scores(self, x: Matrix, tasks: ArrayLike | None = None) -> Predictions:
         task = np.zeros(len(x), int) if tasks is None else encode(tasks, len(x), "tasks")[1]
         scores = np.empty(len(x))
-        for rows in np.split(np.argsort(task), np.cumsum(np.bincount(task))[:-1]):
+        for rows in _members(task):
             if isinstance(self._map, _Exact):
                 scores[rows] = self._map.scores(x[rows], self.support_, self._coef)
             else:

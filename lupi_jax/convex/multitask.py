@@ -18,7 +18,7 @@ from lupi_jax.convex.base import (
     TaskRegressor,
 )
 from lupi_jax.convex.checks import Data, check_choice, check_given, look_up, training_data
-from lupi_jax.convex.packing import Codes, Matrix, for_least_squares, pack_shared, pack_tasks
+from lupi_jax.convex.packing import Codes, Matrix, pack, pack_kernel
 from lupi_jax.convex.solvers.regularisers import GroupNorm, NuclearNorm, SharedMean
 from lupi_jax.errors import InputError
 
@@ -62,14 +62,7 @@ class _MultiTask(ConvexEstimator):
 
     def _prepare_linear(self, data: Data) -> Prepared:
         intercept = bool(self.fit_intercept)
-        if data.task.any():
-            packed = pack_tasks(
-                data.x, data.y[:, 0], data.weight[:, 0], data.task, intercept=intercept
-            )
-        else:
-            packed = pack_shared(data.x, data.y, data.weight, intercept=intercept)
-        if self.loss == "squared":
-            packed = for_least_squares(packed, intercept=intercept)
+        packed = pack(data.x, data.y, data.weight, data.task, loss=self.loss, intercept=intercept)
 
         def store(weights: Matrix) -> None:
             self.coef_, self.intercept_ = packed.unpack(weights)
@@ -87,20 +80,20 @@ class _MultiTask(ConvexEstimator):
         row, column = np.nonzero(weights)
         x, task, weight = data.x[row], data.task[row] + column, weights[row, column]
         self.kernel_ = kernels.choose_kernel(str(self.kernel), self.gamma, x, weight)
-        factor = kernels.factor(self.kernel_(x, x) * self._task_kernel(task, task))
-        self.support_vectors_, self._support_tasks = x[factor.support], task[factor.support]
-        free = np.eye(len(self.tasks_))[task] if self.fit_intercept else None
+        free = np.eye(len(self.tasks_))[task] if self.fit_intercept else np.zeros((len(x), 0))
         y = data.y[row, column]
         # With an intercept for each task, centred targets give the same fit and a fairer tolerance.
         offset = np.zeros(len(self.tasks_))
-        if free is not None and self.loss == "squared":
+        if free.size and self.loss == "squared":
             offset = (weight * y) @ free * len(offset)
-        y = (y - offset[task])[:, None]
-        packed = pack_shared(factor.features, y, weight[:, None], intercept=False, free=free)
+        gram = self.kernel_(x, x) * self._task_kernel(task, task)
+        packed = pack_kernel(gram, y - offset[task], weight, free, low_rank=self.kernel == "linear")
 
         def store(weights: Matrix) -> None:
-            self.dual_coef_ = factor.dual_coef(weights[0])
-            self.intercept_ = offset + (0 if free is None else weights[0, packed.features :])
+            support = np.flatnonzero(weights[0, : len(x)])
+            self.support_vectors_, self._support_tasks = x[support], task[support]
+            self.dual_coef_ = weights[0, support]
+            self.intercept_ = offset + (weights[0, packed.features :] if free.size else 0)
 
         return Prepared(lambda: packed.problem(self.loss, ridge=self.lam), store)
 

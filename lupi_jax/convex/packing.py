@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy.linalg.lapack import dgeqrf
 
-from lupi_jax.convex.solvers.designs import Design, SharedDesign, TaskDesign
+from lupi_jax.convex.solvers.designs import Design, KernelDesign, SharedDesign, TaskDesign
 from lupi_jax.convex.solvers.losses import Hinge, Logistic, MulticlassHinge, Squared
 from lupi_jax.convex.solvers.problem import Problem
 from lupi_jax.convex.solvers.regularisers import Penalty
@@ -80,7 +81,7 @@ def _task_means(
 ) -> Float[np.ndarray, "tasks features"]:
     """Weighted means of runs of rows; exact for a constant column, which then centres to zero."""
     if len(starts) == 1:
-        return values[:1] + weight @ (values - values[0]) / weight.sum()
+        return values[:1] + np.einsum("r,rf->f", weight, values - values[0]) / weight.sum()
     first = np.repeat(values[starts], np.diff(starts, append=len(values)), axis=0)
     sums = np.add.reduceat((values - first) * weight[:, None], starts)
     return values[starts] + sums / np.add.reduceat(weight, starts)[:, None]
@@ -107,14 +108,33 @@ def pack_shared(
     return Packed(SharedDesign(design, y.shape[1]), y, weight, real, features, centre, np.zeros(1))
 
 
-def pack_tasks(
-    x: Matrix,
+def pack_kernel(
+    gram: Float[np.ndarray, "rows rows"],
     y: Vector,
     weight: Vector,
-    task: Codes,
+    free: Matrix,
     *,
-    intercept: bool,
+    low_rank: bool = False,
 ) -> Packed:
+    """One task with a coefficient for each row. `free` gives its unpenalised columns."""
+    rows, size = len(gram), max(bucket(len(gram)), LEAST_ROWS)
+    design: Any = np.zeros((size, size + free.shape[1]))
+    design[:rows, :rows], design[:rows, size:] = gram, free
+    padded = np.zeros((2, size, 1))
+    padded[:, :rows, 0] = y, weight
+    y, weight = padded
+    return Packed(
+        KernelDesign(design, 1, low_rank=low_rank),
+        y,
+        weight,
+        rows,
+        size,
+        np.zeros((1, rows)),
+        np.zeros(1),
+    )
+
+
+def _pack_tasks(x: Matrix, y: Vector, weight: Vector, task: Codes, *, intercept: bool) -> Packed:
     """Rows that each belong to one task; tasks count from 0 and none is empty."""
     order, sizes = np.argsort(task, kind="stable"), np.bincount(task)
     x, y, weight, task = x[order], y[order], weight[order], task[order]
@@ -142,27 +162,62 @@ def pack_tasks(
     return Packed(tasks, y, weight, real, features, centre, np.zeros(1))
 
 
-def for_least_squares(packed: Packed, *, intercept: bool, compress: bool = True) -> Packed:
-    """The same squared loss with centred targets and, by QR, no more rows than columns."""
-    design, y, weight = packed.design, packed.y, packed.weight
-    x: Any = design.x
-    shared = isinstance(design, SharedDesign)
+def _pack_triangles(
+    x: Matrix, y: Targets, weight: Vector, task: Codes, *, intercept: bool
+) -> Packed:
+    """The same squared loss with, by QR, one row more than features in each task.
+
+    Centring solves for the intercepts, so they need no column.
+    """
+    sizes, real = np.bincount(task), x.shape[1]
+    starts, features = np.cumsum(sizes) - sizes, max(real, LEAST_FEATURES)
+    rows = np.hstack([x, np.zeros((len(x), features - real)), y])
+    if np.any(task[1:] < task[:-1]):
+        order = np.argsort(task, kind="stable")
+        rows, weight, task = rows[order], weight[order], task[order]
+    means = np.zeros((len(sizes), rows.shape[1]))
     if intercept:
-        owner = getattr(design, "task", None)
-        sums, totals = (np.sum(one, axis=0 if shared else 1) for one in (weight * y, weight))
-        if owner is not None:
-            sums, totals = np.bincount(owner, sums), np.bincount(owner, totals)
-        offset = sums / np.where(totals > 0, totals, 1)
-        y = y - (offset if shared else offset[slice(None) if owner is None else owner, None])
-        packed = replace(packed, y=y, offset=offset)
-    columns = x.shape[-1]
-    targets, root = (y, np.sqrt(weight)) if shared else (y[..., None], np.sqrt(weight)[..., None])
-    if not compress or root.shape[-1] > 1 or x.shape[-2] <= columns + targets.shape[-1]:
-        return packed
-    with blas_threads(columns):
-        upper: Any = np.linalg.qr(np.concatenate([x, targets], axis=-1) * root, mode="r")
+        means = _task_means(rows, weight, starts)
+        rows -= means[task] if len(sizes) > 1 else means
+    rows *= np.sqrt(weight)[:, None]
+    upper: Any = np.zeros((len(sizes), rows.shape[1], rows.shape[1]))
+    with blas_threads(features):
+        for one, start, size in zip(upper, starts.tolist(), sizes.tolist(), strict=True):
+            one[:size] = dgeqrf(rows[start : start + size], lwork=64 * len(one))[0][: len(one)]
+    upper = np.triu(upper)
     # One last row with no features carries what no weights can explain.
-    upper[..., columns, :] = np.linalg.norm(upper[..., columns:, :], axis=-2)
-    x, y = upper[..., : columns + 1, :columns], upper[..., : columns + 1, columns:]
-    y, weight = (y, np.ones((len(y), 1))) if shared else (y[..., 0], np.ones(y.shape[:2]))
-    return replace(packed, design=replace(design, x=x), y=y, weight=weight)
+    upper[:, features] = np.linalg.norm(upper[:, features:], axis=1)
+    left, right = upper[:, : features + 1, :features], upper[:, : features + 1, features:]
+    ones, rest = (
+        np.ones(right.shape[:2]),
+        (real, features, means[:, :real], means[:, features:].ravel()),
+    )
+    if len(sizes) == 1:
+        return Packed(SharedDesign(left[0], y.shape[1]), right[0], ones.T, *rest)
+    return Packed(TaskDesign(left, None, len(sizes)), right[..., 0], ones, *rest)
+
+
+def with_centred_targets(packed: Packed) -> Packed:
+    """For a squared loss with intercepts: the same fit, and a fairer tolerance."""
+    y, weight, shared = packed.y, packed.weight, isinstance(packed.design, SharedDesign)
+    owner = getattr(packed.design, "task", None)
+    sums, totals = (np.sum(one, axis=0 if shared else 1) for one in (weight * y, weight))
+    if owner is not None:
+        sums, totals = np.bincount(owner, sums), np.bincount(owner, totals)
+    offset = sums / np.where(totals > 0, totals, 1)
+    y = y - (offset if shared else offset[slice(None) if owner is None else owner, None])
+    return replace(packed, y=y, offset=offset)
+
+
+def pack(
+    x: Matrix, y: Targets, weight: Targets, task: Codes, *, loss: str, intercept: bool
+) -> Packed:
+    """The cheapest layout for a linear model of each task, or of each column of `y`."""
+    tasks, squared = task.max() + 1, loss == "squared"
+    if squared and weight.shape[1] == 1 and len(x) > 1.5 * tasks * (x.shape[1] + y.shape[1]):
+        return _pack_triangles(x, y, weight[:, 0], task, intercept=intercept)
+    if tasks > 1:
+        packed = _pack_tasks(x, y[:, 0], weight[:, 0], task, intercept=intercept)
+    else:
+        packed = pack_shared(x, y, weight, intercept=intercept)
+    return with_centred_targets(packed) if squared and intercept else packed

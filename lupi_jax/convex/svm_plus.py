@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_array
 
 from lupi_jax.convex import kernels
 from lupi_jax.convex.base import MAX_ITER, TOL, BinaryClassifier, Predictions, Prepared
-from lupi_jax.convex.checks import check_choice, check_given, check_size, training_data
+from lupi_jax.convex.checks import check_choice, check_given, check_size, is_clean, training_data
 from lupi_jax.convex.packing import Matrix, Targets, Vector, pack_shared
+from lupi_jax.convex.solvers.designs import PairedDesign
 from lupi_jax.convex.solvers.losses import Hinge
 from lupi_jax.convex.solvers.problem import Problem
 from lupi_jax.errors import InputError
@@ -123,27 +124,33 @@ class SVMPlus(BinaryClassifier):
     def _prepare_plus(self, x: Matrix, z: Matrix, signs: Targets, keep: Keep) -> Prepared:
         """Each row gives two scores: the margin plus the slack, and the slack."""
         x_mean, z_mean, (rows, split) = x.mean(axis=0), z.mean(axis=0), x.shape
-        ones, zeros = np.ones_like(signs), np.zeros_like(signs)
-        design = np.block([[signs * (x - x_mean), z - z_mean], [np.zeros_like(x), z - z_mean]])
-        free, target = np.block([[ones, signs], [ones, zeros]]), np.vstack([ones, zeros])
-        packed = pack_shared(design, target, np.ones_like(target), intercept=False, free=free)
+        features = np.hstack([signs * (x - x_mean), z - z_mean])
+        ones = np.ones_like(signs)
+        packed = pack_shared(features, ones, ones, intercept=False, free=np.hstack([ones, signs]))
+        in_slack: Any = np.ones(packed.features + 2)
+        in_slack[:split] = in_slack[-1] = 0
+        design, none = PairedDesign(packed.design.x, 1, again=in_slack), np.zeros_like(packed.y)
+        target, known = np.vstack([packed.y, none]), np.vstack([packed.weight] * 2)
 
         def pose() -> Problem:
             # The multipliers of the constraints sum to C n, so a price above that for breaking one
-            # is an exact penalty; the slack itself costs C.
+            # is an exact penalty; the slack itself costs C. Every multiplier starts at C.
             whole: Any = np.float64(self.C * rows)
-            low = -self.C * (1 - packed.y) * packed.weight
-            arrays: Any = (packed.y, 1.1 * whole * packed.weight, low)
+            low, first = -self.C * (1 - target) * known, np.full_like(target, 1 / (1.1 * rows))
+            arrays: Any = (target, 1.1 * whole * known, low, first)
             ridge: Any = np.where(np.arange(packed.features) < split, 0.5, self.lam / 2)
-            return Problem(packed.design, Hinge(*arrays), ridge, None, whole, packed.features)
+            return Problem(design, Hinge(*arrays), ridge, None, whole, packed.features)
 
         def store(weights: Matrix) -> None:
             w, v, (c, b) = weights[0, :split], weights[0, split : packed.real], weights[0, -2:]
             keep(w, np.array([b - w @ x_mean]))
-            slack = (z - z_mean) @ v + c
+            # Not by BLAS, whose threads would go on spinning beside the next solve's.
+            total, slack = (
+                np.einsum("rc,c->r", packed.design.x[:rows], weights[0] * one)
+                for one in (1, in_slack)
+            )
             # Raising c mends what rounding leaves of a broken constraint, within its price.
-            broken = np.maximum(1 - signs[:, 0] * (x @ w + self.intercept_), 0) - slack
-            lift = max(broken.max(), 0)
+            lift = max(1 - total.min(), -slack.min(), 0)
             self.slack_ = slack + lift
             if (self.privileged_kernel or self.kernel) == "linear":
                 self.privileged_coef_, self.privileged_intercept_ = v.copy(), c + lift - v @ z_mean
@@ -161,7 +168,9 @@ class SVMPlus(BinaryClassifier):
 
 
 def _check_privileged(privileged: ArrayLike, rows: int) -> Matrix:
-    z = check_array(privileged, dtype=np.float64, ensure_2d=False, input_name="privileged")
+    z: Any = privileged
+    if not is_clean(z, 2):
+        z = check_array(z, dtype=np.float64, ensure_2d=False, input_name="privileged")
     if len(z) != rows:
         raise InputError(f"privileged has {len(z)} rows, but X has {rows}.")
     check_size(z, "privileged")

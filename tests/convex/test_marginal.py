@@ -48,3 +48,10 @@ def test_marginal_helps_where_pooling_cannot(shifted):
         for model in (MarginalTransferRegressor(), MarginalTransferRegressor(task_bandwidth=1e6))
     ]
     assert errors[0] < errors[1] / 2
+
+
+def test_constant_target_needs_no_support(shifted):
+    X, y, task = shifted
+    model = MarginalTransferRegressor(**WIDTHS).fit(X[:120], 0 * y[:120], tasks=task[:120])
+    assert len(model.support_) == 0
+    np.testing.assert_array_equal(model.predict(X[120:]), 0)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lupi_jax.convex.penalties import Scalar
+from lupi_jax.convex.solvers.compiling import compiled
 from lupi_jax.convex.solvers.designs import Scores, SharedDesign, Weights
 from lupi_jax.convex.solvers.losses import MulticlassHinge, Squared, ratio
 from lupi_jax.convex.solvers.problem import Certificate, Problem, blank, improve, lower_bound
@@ -52,7 +53,7 @@ def is_quadratic(problem: Problem) -> bool:
     return isinstance(problem.loss, Squared) and uniform
 
 
-@jax.jit
+@compiled()
 def start(problem: Problem) -> tuple[Spectrum, State]:
     """What every `lam` shares, and a cold start."""
     design, features, x = problem.design, problem.features, problem.design.x
@@ -138,7 +139,7 @@ def _adapt(new: Split, old: Split, metric: Array, total: Callable, pace: Scalar)
     return new._replace(rate=jnp.clip(new.rate * factor**pace, 1e-9, 1e6))
 
 
-@jax.jit
+@compiled()
 def solve(
     problem: Problem, spectrum: Spectrum, state: State, tol: Scalar, max_steps: Int[Array, ""]
 ) -> tuple[Certificate, State]:

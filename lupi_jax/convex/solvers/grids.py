@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from lupi_jax.convex.penalties import Scalar
-from lupi_jax.convex.solvers.designs import Scores
+from lupi_jax.convex.solvers.designs import KernelDesign, Scores
 from lupi_jax.convex.solvers.losses import Logistic, MulticlassHinge, Squared, ratio
 from lupi_jax.convex.solvers.problem import Problem
 from lupi_jax.convex.solvers.regularisers import Norm
@@ -35,6 +35,10 @@ def _largest(problem: Problem) -> Scalar:
     if isinstance(problem.penalty, Norm):
         return problem.penalty.dual_norm(design.back(_null_force(problem))[:, :features])
     weight = jnp.broadcast_to(problem.loss.weight, problem.loss.y.shape)
+    if isinstance(design, KernelDesign):
+        # An intercept takes out the mean.
+        mean = problem.squares(weight.T).sum() / weight.sum() * (features < problem.shape[1])
+        return jnp.maximum(design.lengths(jnp.ones(features)) @ weight[:, 0] - mean, 0)
     return jnp.diag(design.pooled_gram(weight))[:features].sum() / design.tasks
 
 

@@ -13,18 +13,23 @@ from jaxtyping import Array, Float, Int
 
 from lupi_jax.convex.penalties import Coef, Scalar
 from lupi_jax.convex.solvers import newton
+from lupi_jax.convex.solvers.compiling import compiled
 from lupi_jax.convex.solvers.designs import Scores, Weights
 from lupi_jax.convex.solvers.losses import Hinge, Logistic, Pairs, ratio
 from lupi_jax.convex.solvers.problem import Certificate, Problem, blank, improve, lower_bound
 from lupi_jax.convex.solvers.regularisers import Cone, Norm, SharedMean
 
-TO_BOUNDARY = 0.99
+TO_BOUNDARY = 0.985
+# A norm has few pairs beside the rows, so each gets a larger share of the barrier than a row's.
+CONE_WEIGHT = 10
 # The share added to the diagonal of Newton systems. It starts high, so that rounding does not move
 # the weights in directions that the data leave open.
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-10, 1e-15, 1e-3
 SPARE_STEPS = 15
 
 Tree = TypeVar("Tree")
+# The length of a step in the primal variables, and in the dual ones.
+Step = Float[Array, "2"]
 
 
 class Point(NamedTuple):
@@ -34,29 +39,33 @@ class Point(NamedTuple):
     pairs: Pairs
     cone: Cone
 
-    def plus(self, step: Scalar, move: "Point") -> "Point":
-        return jax.tree.map(lambda here, change: here + step * change, self, move)
+    def plus(self, step: Step, move: "Point") -> "Point":
+        primal, dual = step
+        steps = Point(primal, (dual, primal) * (len(self.pairs) // 2), Cone(dual, primal, dual))
+        return jax.tree.map(lambda here, step, change: here + step * change, self, steps, move)
 
 
 def _complementarity(problem: Problem, point: Point) -> Scalar:
     """The duality gap of the point, were it feasible."""
     total = jnp.zeros(())
-    for left, right in zip(point.pairs[::2], point.pairs[1::2], strict=True):
-        total += jnp.sum(problem.loss.weight * left * right)
+    if point.pairs:
+        products = sum(map(jnp.multiply, point.pairs[::2], point.pairs[1::2]))
+        total += jnp.vdot(jnp.broadcast_to(problem.loss.weight, point.pairs[0].shape), products)
     if isinstance(problem.penalty, Norm):
         total += problem.penalty.gap(point.cone, point.weights[:, : problem.features])
     return total
 
 
-def _longest_step(problem: Problem, point: Point, move: Point) -> Scalar:
-    """The step that reaches the boundary; infinite if none does."""
-    fall = jnp.zeros(())
+def _longest_step(problem: Problem, point: Point, move: Point) -> Step:
+    """The steps, at most 1, that stop just short of the boundary."""
+    fall = jnp.full(2, TO_BOUNDARY)
     if point.pairs:
         falls = [-change / here for here, change in zip(point.pairs, move.pairs, strict=True)]
-        fall = jnp.maximum(fall, functools.reduce(jnp.maximum, falls).max())
+        sides = [functools.reduce(jnp.maximum, falls[first::2]).max() for first in (1, 0)]
+        fall = jnp.maximum(fall, jnp.stack(sides))
     if isinstance(problem.penalty, Norm):
         fall = jnp.maximum(fall, problem.penalty.fall(point.cone, move.cone))
-    return 1 / jnp.abs(fall)
+    return TO_BOUNDARY / fall
 
 
 def _backtrack(
@@ -77,6 +86,7 @@ def _backtrack(
 def _step(
     problem: Problem,
     point: Point,
+    gap: Scalar,
     kernel: Float[Array, "rows rows"] | None,
     damping: Scalar,
     least_gap: Scalar,
@@ -111,54 +121,49 @@ def _step(
         solve = newton.by_rows(problem, curvature, kernel, damping)
 
     known = jnp.broadcast_to(loss.weight > 0, scores.shape)
-    count = known.sum() * (len(point.pairs) // 2) + len(cone.scale)
+    count = known.sum() * (len(point.pairs) // 2) + CONE_WEIGHT * len(cone.scale)
     # Each pair's share of the barrier follows its weight, so a weight acts as a repeated row does.
     mean_weight = jnp.sum(loss.weight * known) / known.sum()
-    gap = _complementarity(problem, point)
 
-    def direction(_: int, last: tuple) -> tuple:
-        """Aims at `mu`, with the last move as a guess at the second-order terms."""
-        guess, mu = last[:2]
+    def direction(guess: Point, mu: Scalar) -> tuple[Point, Step, Scores, Scores]:
+        """Aims at `mu`, with a guess at the move for the second-order terms."""
         guesses = zip(guess.pairs[::2], guess.pairs[1::2], strict=True)
         targets = tuple(mu / mean_weight - left * right for left, right in guesses)
         force = loss.direction(point.pairs, scores, jnp.zeros_like(scores), targets)[0]
         on_coef, on_modes = jnp.zeros_like(coef), jnp.zeros(len(modes))
+        aim = (cone, inverse, coef, CONE_WEIGHT * mu, guess.cone)
         if isinstance(penalty, Norm):
-            on_coef, on_modes = penalty.pull(cone, inverse, coef, mu, guess.cone)
+            on_coef, on_modes = penalty.pull(*aim)
         change, weights, moved = solve(force, pull + on_coef, on_modes)
         force, pairs = loss.direction(point.pairs, scores, change, targets)
         move = Point(weights, tuple(jnp.where(known, one, 0) for one in pairs), cone)
         if isinstance(penalty, Norm):
             turn = weights[:, : problem.features]
-            move = move._replace(
-                cone=penalty.direction(cone, inverse, coef, mu, guess.cone, turn, moved)
-            )
-        step = jnp.minimum(1, TO_BOUNDARY * _longest_step(problem, point, move))
+            move = move._replace(cone=penalty.direction(*aim, turn, moved))
+        return move, _longest_step(problem, point, move), force, change
+
+    def decrement(change: Scores) -> Scalar:
+        return jnp.sum(curvature * change**2) if isinstance(loss, Logistic) else jnp.zeros(())
+
+    move, step, force, change = direction(jax.tree.map(jnp.zeros_like, point), jnp.zeros(()))
+    if point.pairs or isinstance(penalty, Norm):
         share = ratio(_complementarity(problem, point.plus(step, move)), gap)
         target = jnp.maximum(gap * jnp.minimum(share**3, 0.5), least_gap)
-        decrement = jnp.zeros(())
-        if isinstance(loss, Logistic):
-            # The barrier must not vanish before Newton's method has caught up with the loss.
-            decrement = jnp.sum(curvature * change**2)
-            target = jnp.maximum(target, jnp.minimum(gap, decrement) / 10)
+        # The barrier must not vanish before Newton's method has caught up with the loss.
+        target = jnp.maximum(target, jnp.minimum(gap, decrement(change)) / 10)
         # The cone's conditions are not linear: trust its move only as far as it could be taken.
-        guess = move._replace(cone=jax.tree.map(lambda one: step * one, move.cone))
-        return guess, ratio(target, count), move, step, force, change, decrement
-
-    still, zero = jax.tree.map(jnp.zeros_like, point), jnp.zeros(())
-    passes = 2 if point.pairs or isinstance(penalty, Norm) else 1
-    *_, move, step, force, change, decrement = jax.lax.fori_loop(
-        0, passes, direction, (still, zero, still, zero, scores, scores, zero)
-    )
+        trusted = jax.tree.map(jnp.zeros_like, point).plus(step, move).cone
+        move, step, force, change = direction(move._replace(cone=trusted), target / count)
     if isinstance(loss, Logistic):
-        step = _backtrack(loss, scores, change, step, gap / 10)
-    return point.plus(step, move), force, decrement
+        step = jnp.full(2, _backtrack(loss, scores, change, step[0], gap / 10))
+    return point.plus(step, move), force, decrement(change)
 
 
 class _State(NamedTuple):
     """`pruned` has its unused groups at exactly zero; `spare` counts steps taken only for that."""
 
     point: Point
+    gap: Scalar
     damping: Scalar
     best: Certificate
     pruned: Certificate
@@ -176,7 +181,7 @@ def _certify(problem: Problem, state: _State, force: Scores) -> _State:
     return state._replace(best=best, pruned=pruned)
 
 
-@jax.jit
+@compiled()
 def solve(problem: Problem, tol: Scalar, max_steps: Int[Array, ""]) -> Certificate:
     """Runs until weights whose unused groups are exactly zero are within `tol` of the optimum."""
     problem = problem.ready()
@@ -190,12 +195,15 @@ def solve(problem: Problem, tol: Scalar, max_steps: Int[Array, ""]) -> Certifica
         # until the bound is in hand.
         proved = state.best.met(problem, tol)
         least_gap = jnp.where(proved, 0, problem.allowance(state.best.objective, tol) / 30)
-        point, force, decrement = _step(problem, state.point, kernel, state.damping, least_gap)
+        point, force, decrement = _step(
+            problem, state.point, state.gap, kernel, state.damping, least_gap
+        )
         gap = _complementarity(problem, point)
         # A failed factorisation gives NaN: stay, and try again with more damping.
         sound = jnp.isfinite(gap + point.weights.sum())
         state = state._replace(
             point=_either(sound, point, state.point),
+            gap=_either(sound, gap, state.gap),
             damping=jnp.maximum(state.damping * jnp.where(sound, 0.25, 100), LEAST_DAMPING),
             steps=state.steps + 1,
             spare=state.spare + proved,
@@ -210,7 +218,8 @@ def solve(problem: Problem, tol: Scalar, max_steps: Int[Array, ""]) -> Certifica
         return able & (state.spare < SPARE_STEPS) & ~state.pruned.met(problem, tol)
 
     start, none = Point(empty.weights, problem.loss.start(), cone), empty.iterations
-    state = _State(start, jnp.array(FIRST_DAMPING, float), empty, empty, none, none)
+    gap, damping = _complementarity(problem, start), jnp.array(FIRST_DAMPING, float)
+    state = _State(start, gap, damping, empty, empty, none, none)
     state = jax.lax.while_loop(unfinished, advance, state)
     best = _either(state.pruned.met(problem, tol), state.pruned, state.best)
     return best._replace(iterations=state.steps)

@@ -9,7 +9,8 @@ are padding or unknown labels. Every loss has
   wrong signs removed and the factor that scales it into that domain;
 - `prox(point, step, guess)` for ADMM;
 - for the interior-point method, `start()`, a tuple of positive variables that are complementary
-  in consecutive pairs; `curvature(pairs, scores)`; and `direction(...)`, which linearises the
+  in consecutive pairs,
+  dual then primal; `curvature(pairs, scores)`; and `direction(...)`, which linearises the
   optimality conditions and gives the force and the change of the pairs for a change of the scores.
 """
 
@@ -128,14 +129,16 @@ class Hinge(NamedTuple):
 
     With y of -1 or 1 and low = weight * min(y, 0), this is weight * max(0, 1 - y * score). The
     pairs are the force's share of the way up its interval with the score's excess over y, and
-    the share that is left with the score's shortfall. `give` caps the curvature at 1 / give, by
-    holding the force near its last value; it changes the steps and not the solution.
+    the share that is left with the score's shortfall. `first` is the share to start from, if not
+    that of a quarter of the largest force. `give` caps the curvature at 1 / give, by holding the
+    force near its last value. Both change the steps and not the solution.
     """
 
     y: Scores
     weight: Scores
     low: Scores
-    give: Scores | float = 0.0
+    first: Scores | None = None
+    give: Scores | None = None
 
     def value(self, scores: Scores) -> Scalar:
         short = self.y - scores
@@ -154,15 +157,18 @@ class Hinge(NamedTuple):
         return jnp.clip(self.y, point + step * self.low, point + step * (self.low + self.weight))
 
     def start(self) -> Pairs:
-        half = jnp.full_like(self.y, 0.5)
-        return half, 1 + jnp.maximum(-self.y, 0), half, 1 + jnp.maximum(self.y, 0)
+        if self.first is not None:
+            return self.first, jnp.ones_like(self.y), 1 - self.first, self.first
+        share = 0.5 - self.y / 4
+        return share, 1 + jnp.maximum(-self.y, 0), 1 - share, 1 + jnp.maximum(self.y, 0)
 
     def curvature(self, pairs: Pairs, scores: Scores) -> Scores:
         return self.weight / self._compliance(pairs)
 
     def _compliance(self, pairs: Pairs) -> Scores:
         share, excess, rest, shortfall = pairs
-        return excess / share + shortfall / rest + self.give * self.weight
+        compliance = excess / share + shortfall / rest
+        return compliance if self.give is None else compliance + self.give * self.weight
 
     def direction(
         self, pairs: Pairs, scores: Scores, change: Scores, targets: Pairs

@@ -1,4 +1,4 @@
-"""Solves a multiclass SVM with many rows through a few small ones.
+"""Solves a multiclass SVM with many rows through a few small ones, whatever its penalty.
 
 Near the optimum, most rows sit well inside one linear piece of their hinge. Rows of one class and
 one piece are merged into their weighted mean. By Jensen's inequality that can only lower the
@@ -78,12 +78,12 @@ class _Rows:
 def solve(
     problem: Problem, solve_small: Solve, tol: float, max_iter: int, start: Solution | None
 ) -> Certificate:
-    """Doubles the small problem whenever a round fails to halve the gap; at last, solves all."""
+    """Doubles the small problem whenever a round fails to halve the gap, up to half the whole."""
     rows, size = _Rows(problem), first_size(problem)
     centre = np.zeros(problem.shape) if start is None else start
     pieces = rows.pieces(centre)
     value, bound, gap, iterations = rows.objective(centre, pieces), 0.0, np.inf, 0
-    while 2 * size < len(rows.x):
+    while True:
         if start is None and iterations == 0:
             # With no guess at the kinks, each class's rows are dealt evenly to its slots.
             each = size // len(pieces)
@@ -106,4 +106,5 @@ def solve(
         centre, pieces = min(tries, key=lambda one: rows.objective(*one))
         value = rows.objective(centre, pieces)
         size, gap = size * (2 if value - bound > gap / 2 else 1), value - bound
-    return solve_small(problem, tol)
+        if 2 * size >= len(rows.x):
+            return found

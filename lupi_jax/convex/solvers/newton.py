@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from lupi_jax.convex.penalties import Coef, Scalar
 from lupi_jax.convex.solvers.designs import Scores, SharedDesign, Weights
 from lupi_jax.convex.solvers.losses import Coupled, MulticlassHinge, ratio
-from lupi_jax.convex.solvers.problem import Problem, damp
+from lupi_jax.convex.solvers.problem import Problem, cholesky, damp
 from lupi_jax.convex.solvers.regularisers import Coupling, Modes, NuclearNorm, PerMode
 
 # From the force on the scores and the pulls on weights and modes, to the change of each of them.
@@ -26,15 +26,15 @@ def is_coupled(problem: Problem) -> bool:
 def is_wide(problem: Problem) -> bool:
     """Whether a system in the rows is cheaper than one in the columns, as with a kernel."""
     plain = problem.penalty is None and problem.ridge is not None and not is_coupled(problem)
-    x = problem.design.x
-    return plain and x.ndim == 2 and problem.design.tasks == 1 and len(x) < 2 * problem.features
+    single = problem.design.x.ndim == 2 and problem.design.tasks == 1
+    return plain and single and len(problem.loss.y) < 2 * problem.features
 
 
 def _factor(matrix: Float[Array, "*batch n n"]) -> Callable[[Array], Array]:
     """Returns a function that solves for right-hand sides of shape (*batch, n, k)."""
     if matrix.shape[-1] == 0:
         return lambda right: right
-    root = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    root = cholesky(matrix)
     if matrix.shape[-1] > 64:
         return lambda right: cho_solve((root, True), right)
     # For small blocks, a library call for each costs more than products with the inverse root.

@@ -1,4 +1,4 @@
-"""The problem that both solvers take, and the duality gap on which both stop."""
+"""The problem that every solver takes, and the duality gap on which they stop."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from lupi_jax.convex.penalties import Scalar
-from lupi_jax.convex.solvers.designs import Design, Scores, Weights
+from lupi_jax.convex.penalties import Coef, Scalar
+from lupi_jax.convex.solvers.designs import Design, KernelDesign, Scores, Weights
 from lupi_jax.convex.solvers.losses import Loss, MulticlassHinge
 from lupi_jax.convex.solvers.regularisers import Norm, Penalty, PerFeature, SharedMean
 
@@ -53,11 +53,17 @@ class Problem:
         """Appends zeros for the free columns."""
         return jnp.pad(coef, [(0, 0)] * (coef.ndim - 1) + [(0, self.shape[1] - self.features)])
 
+    def squares(self, coef: Coef) -> Coef:
+        """The terms of the squared norm that the ridge weighs."""
+        if not isinstance(self.design, KernelDesign):
+            return coef**2
+        return coef * self.design.scores(self.widen(coef)).T
+
     def objective(self, weights: Weights) -> Scalar:
         coef = weights[:, : self.features]
         total = self.loss.value(self.design.scores(weights))
         if self.ridge is not None:
-            total += jnp.sum(self.ridge * coef**2)
+            total += jnp.sum(self.ridge * self.squares(coef))
         return total if self.penalty is None else total + self.penalty.value(coef)
 
     def allowance(self, objective: Scalar, tol: Scalar | float) -> Scalar:
@@ -98,6 +104,12 @@ def damp(matrix: Float[Array, "*batch n n"], share: Scalar | float) -> Float[Arr
     """Raises the diagonal by `share` of itself, and makes an all-zero row solvable."""
     raised = jnp.where(matrix > 0, matrix * (1 + share), 1)
     return jnp.where(jnp.eye(matrix.shape[-1], dtype=bool), raised, matrix)
+
+
+def cholesky(matrix: Float[Array, "*batch n n"]) -> Float[Array, "*batch n n"]:
+    """The lower root of a symmetric matrix; NaN unless that is positive definite."""
+    # LAPACK reads by columns, so the transpose reaches it without being reordered.
+    return jax.lax.linalg.cholesky(matrix.mT, symmetrize_input=False)
 
 
 def _solve(matrix: Float[Array, "*b n n"], right: Float[Array, "*b n k"]) -> Float[Array, "*b n k"]:
@@ -155,7 +167,7 @@ def lower_bound(problem: Problem, force: Scores) -> Scalar:
     conjugate = jnp.zeros(())
     if problem.ridge is not None:
         excess = push if penalty is None else penalty.prox(push, jnp.ones(problem.features))
-        conjugate = jnp.sum(excess**2 / (4 * problem.ridge))
+        conjugate = jnp.sum(problem.squares(excess) / (4 * problem.ridge))
     elif isinstance(penalty, SharedMean):
         conjugate = penalty.conjugate(push)
     elif isinstance(penalty, Norm):

@@ -8,12 +8,12 @@ import pytest
 from benchmarks.classical import Data
 from benchmarks.suites.convex_peers import as_cvxpy
 from lupi_jax.convex import CrammerSingerSVM, GroupLasso, MultiTaskClassifier
-from lupi_jax.convex.solvers import driver
+from lupi_jax.convex.solvers import costs
 
 
 @pytest.fixture(autouse=True)
 def admm_only(monkeypatch):
-    monkeypatch.setattr(driver, "interior_cost", lambda problem: math.inf)
+    monkeypatch.setattr(costs, "interior_cost", lambda problem: math.inf)
 
 
 def assert_optimal(model, data):
