@@ -74,6 +74,18 @@ def active_cost(problem: Problem, size: int) -> float:
     return passes + size**2 * (size / 2 + 2 * columns + 40)
 
 
+def active_budget(problem: Problem, tol: float, solves: int) -> float:
+    """Twice what the cheaper of the other methods usually costs.
+
+    Their own estimates allow for hard problems, on which the active-set method is slow too. ADMM
+    is at its best with fewer rows than weights.
+    """
+    (start, step), (tasks, _) = admm_costs(problem), problem.shape
+    share = 1 / 12 if len(problem.loss.y) < tasks * problem.features else 1 / 4
+    by_admm = start / solves + step * share * admm_steps(problem, tol)
+    return 2 * min(0.7 * interior_cost(problem), by_admm)
+
+
 def active_sizes(problem: Problem) -> list[int]:
     """The sizes of system to try in turn. Each must be compiled, so the first should mostly do."""
     (tasks, columns), rows = problem.shape, len(problem.loss.y)

@@ -99,12 +99,9 @@ class Solver:
 
     def _by_active_set(self, problem: Problem) -> Iterator[Certificate]:
         """Enlarges the Newton system whenever it has proved too small for the kinks."""
-        start, step = costs.admm_costs(problem)
-        # Both estimates allow for hard problems, on which this method would be slow too.
-        by_admm = start / self.solves + step * costs.admm_steps(problem, self.tol) / 4
-        rival = min(costs.interior_cost(problem) * 0.7, by_admm)
         sizes = self._sizes = self._sizes or costs.active_sizes(problem)
-        state, work = active.start(problem, self._active), 2 * rival
+        state = active.start(problem, self._active)
+        work = costs.active_budget(problem, self.tol, self.solves)
         while not self._factored and work > ACTIVE_STEPS * costs.active_cost(problem, sizes[0]):
             cost = costs.active_cost(problem, sizes[0])
             steps = int(min(self.max_iter, NEWTON_STEPS, work / cost))
