@@ -171,7 +171,8 @@ def _pack_triangles(
     """
     sizes, real = np.bincount(task), x.shape[1]
     starts, features = np.cumsum(sizes) - sizes, max(real, LEAST_FEATURES)
-    rows = np.hstack([x, np.zeros((len(x), features - real)), y])
+    rows = np.zeros((len(x), features + y.shape[1]))
+    rows[:, :real], rows[:, features:] = x, y
     if np.any(task[1:] < task[:-1]):
         order = np.argsort(task, kind="stable")
         rows, weight, task = rows[order], weight[order], task[order]

@@ -61,8 +61,9 @@ def _longest_step(problem: Problem, point: Point, move: Point) -> Step:
     fall = jnp.full(2, TO_BOUNDARY)
     if point.pairs:
         falls = [-change / here for here, change in zip(point.pairs, move.pairs, strict=True)]
-        sides = [functools.reduce(jnp.maximum, falls[first::2]).max() for first in (1, 0)]
-        fall = jnp.maximum(fall, jnp.stack(sides))
+        # Down the columns first, which vectorises; XLA's maximum of a whole array does not.
+        sides = [functools.reduce(jnp.maximum, falls[first::2]).max(axis=0) for first in (1, 0)]
+        fall = jnp.maximum(fall, jax.lax.optimization_barrier(jnp.stack(sides)).max(axis=1))
     if isinstance(problem.penalty, Norm):
         fall = jnp.maximum(fall, problem.penalty.fall(point.cone, move.cone))
     return TO_BOUNDARY / fall

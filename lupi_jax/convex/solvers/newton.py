@@ -40,7 +40,8 @@ def _factor(matrix: Float[Array, "*batch n n"]) -> Callable[[Array], Array]:
     # For small blocks, a library call for each costs more than products with the inverse root.
     eye = jnp.broadcast_to(jnp.eye(matrix.shape[-1]), matrix.shape)
     inverse = solve_triangular(root, eye, lower=True)
-    return lambda right: inverse.mT @ (inverse @ right)
+    inverse, turned = jax.lax.optimization_barrier((inverse, inverse.mT))
+    return lambda right: turned @ (inverse @ right)
 
 
 def by_columns(
