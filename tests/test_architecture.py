@@ -5,6 +5,7 @@ from tests.support import ROOT
 LAYERS = [
     "errors",
     "threads",
+    "xla",
     "limits",
     "files",
     "settings",

@@ -22,7 +22,8 @@ from lupi_jax.methods.base import Objective
 from lupi_jax.settings.config import Config, replace
 from lupi_jax.training import loop
 from lupi_jax.training.batches import Batch
-from lupi_jax.training.devices import Layout, compiler_options
+from lupi_jax.training.devices import Layout
+from lupi_jax.xla import compiler_options
 
 SIZES = {"default": {}, "paper": {"model.units": 128, "model.hours_per_step": 1}}
 QUIET = {"model.dropout": 0, "model.variable_dropout": 0, "model.mixup": False}
@@ -90,6 +91,7 @@ class Ours:
         steps = batch["sequence"].shape[1] // model.hours_per_step
         weights = steps * (2 * cell["input"].size + 3 * cell["hidden"].size)
         weights += 3 * sum(x.size for x in jax.tree.leaves((mix, p["projection"])) if x.ndim == 2)
+        weights -= (len(mix["direct"]) - 2 * model.units) * (model.width + model.hidden)
         return (
             2
             * len(batch["lengths"])

@@ -1,7 +1,6 @@
 """Devices and hosts: how ensemble members and batches are laid over them."""
 
 import contextlib
-import functools
 import math
 import os
 from dataclasses import dataclass
@@ -37,26 +36,6 @@ def use_cpu_cores(devices: int = AUTO) -> None:
             # Past 16, a device's share of a batch is too small to pay for its synchronisation.
             count = min(cores(), 16) if devices == AUTO else devices
             jax.config.update("jax_num_cpu_devices", count)
-
-
-def compiler_options() -> dict[str, Any]:
-    """What makes this model's code faster on the backend in use."""
-    return dict(_cpu_options()) if jax.default_backend() == "cpu" else {}
-
-
-@functools.cache
-def _cpu_options() -> dict[str, Any]:
-    """AVX-512 where it exists, as XLA stops at 256 bits, and buffers that are reused early."""
-    scheduler = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-    options: dict[str, Any] = {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_scheduler_type": scheduler,
-    }
-    try:
-        jax.jit(lambda x: x).lower(0).compile(options)
-    except jax.errors.JaxRuntimeError:  # XLA's options come and go between releases.
-        return {}
-    return options
 
 
 @dataclass(frozen=True)

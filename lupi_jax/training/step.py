@@ -12,7 +12,8 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
 from lupi_jax.training.batches import Batch
-from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout, compiler_options
+from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout
+from lupi_jax.xla import compiler_options
 
 Gather = Callable[[Any], Any]
 """Turns arrays of this device's slots into those of the whole batch."""
@@ -103,13 +104,10 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
     """
 
     def member(
-        state: State,
-        constants: Any,
-        schedule: Schedule,
-        examples: Float[Array, "steps"],
-        batch_at: Callable[[Array], Batch],
-        count: Array,
+        state: State, fixed: Any, batch_at: Callable[[Array], Batch], count: Array
     ) -> tuple[State, dict[str, Array]]:
+        constants, schedule, examples = fixed
+
         @jax.jit  # Traced once, for both of its uses.
         def gradients(params: Any, index: Any) -> tuple[Any, Any]:
             return mean_gradients(loss, params, constants, batch_at(index), examples[index])
@@ -132,13 +130,12 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
         fixed = constants, schedule, examples
 
         def vectorised(state: State, fixed: Any, own: Batch) -> tuple[State, dict[str, Array]]:
-            return member(state, *fixed, functools.partial(_at, own), count)
+            return member(state, fixed, functools.partial(_at, own), count)
 
         def in_turn(state: State, m: Array) -> tuple[State, dict[str, Array]]:
             # Working in place keeps the call's scratch memory small enough to be reused.
-            own, constants, schedule, examples = _at((state, *fixed), m)
             batch_at = functools.partial(_at, batches, m)
-            own, sums = member(own, constants, schedule, examples, batch_at, count)
+            own, sums = member(_at(state, m), _at(fixed, m), batch_at, count)
             return jax.tree.map(lambda every, new: every.at[m].set(new), state, own), sums
 
         if jax.default_backend() == "cpu":  # One member's weights then stay in the cache.

@@ -6,37 +6,21 @@ from typing import Any
 
 import jax
 
-Function = Callable[..., Any]
+from lupi_jax.xla import compiler_options
 
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    # Operations run in order: handing a small one to another thread costs more than doing it.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    # The kernel library gets products alone: its sums over a short axis are many times slower.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
+# The kernel library gets products alone: its sums over a short axis are many times slower.
+_PRODUCTS_ALONE = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
-def compiled(*static: str) -> Callable[[Function], Function]:
-    """`jax.jit` with CPU_OPTIONS, unless this release of XLA refuses them."""
+def compiled(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit` with those options, chosen at the first call because that starts JAX."""
 
-    def decorate(function: Function) -> Function:
-        plain = jax.jit(function, static_argnames=static)
-        tuned = jax.jit(function, static_argnames=static, compiler_options=CPU_OPTIONS)
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def jitted() -> Callable[..., Any]:
+            options = compiler_options(**_PRODUCTS_ALONE)
+            return jax.jit(function, static_argnames=static, compiler_options=options)
 
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return (tuned if _accepted() else plain)(*args, **kwargs)
-
-        return call
+        return functools.wraps(function)(lambda *args, **kwargs: jitted()(*args, **kwargs))
 
     return decorate
-
-
-@functools.cache
-def _accepted() -> bool:
-    try:
-        jax.jit(lambda: 0, compiler_options=CPU_OPTIONS).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
