@@ -11,8 +11,16 @@ from lupi_jax.cli import main
 from tests import support
 
 jax.config.update("jax_num_cpu_devices", 4)
+# On a GPU: references are in full precision, and tests start processes that share the card.
+jax.config.update("jax_default_matmul_precision", "highest")
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("four_devices") and jax.device_count() < 4:
+        pytest.skip("needs four devices: set JAX_PLATFORMS=cpu")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -171,6 +171,7 @@ def assert_same_predictions(a, b, cohort):
     pd.testing.assert_frame_equal(first, second, atol=0.02)
 
 
+@pytest.mark.four_devices
 def test_a_run_of_four_devices_resumes_on_one(start, cohort, unbroken, tmp_path):
     process = start(*flags(cohort, LONG | {"training.devices": 4}), "--workdir", tmp_path)
     wait_for_checkpoint(tmp_path)
@@ -207,6 +208,7 @@ SeriesReader.read = read
 """
 
 
+@pytest.mark.four_devices
 def test_two_hosts_with_a_kill_and_a_resume_train_as_one(two_hosts, cohort, unbroken, tmp_path):
     argv = [*flags(cohort, LONG), "--workdir", tmp_path]
     running = two_hosts(*argv)
@@ -222,6 +224,7 @@ def test_two_hosts_with_a_kill_and_a_resume_train_as_one(two_hosts, cohort, unbr
     assert len({str(lupi_jax.load(run).features.to_json()) for run in (tmp_path, unbroken)}) == 1
 
 
+@pytest.mark.four_devices
 def test_two_hosts_compare_as_one(two_hosts, start, cohort, tmp_path):
     argv = ["compare", *flags(cohort, {"data.test_fold": 0, "data.future_hours": 2})]
     argv += ["--methods=lupi,logistic", "--draws=20", "--workdir"]

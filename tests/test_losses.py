@@ -128,6 +128,7 @@ def test_gradients_stay_finite(loss, dtype):
 
 
 @every_loss
+@pytest.mark.four_devices
 def test_works_under_vmap_pmap_and_shard_map(loss):
     x, y = (np.stack(arrays) for arrays in zip(*map(draw, range(4)), strict=True))
     grad = jax.grad(lambda x, y: loss(x, y).sum())

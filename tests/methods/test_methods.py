@@ -97,6 +97,7 @@ def test_mixup_blends_inputs_as_it_blends_targets_and_never_with_padding(dataset
 
 
 @pytest.mark.parametrize("method", ["lupi", "paper"])
+@pytest.mark.four_devices
 def test_one_device_and_four_train_the_same_weights(method, dataset):
     """Three lanes do not divide over four devices, nor do the stays into batches."""
     changes = {"method": method, "training.members": 1, "training.batch_size": 24}

@@ -60,6 +60,7 @@ def test_gradients_match_autodiff_of_a_plain_cell_whatever_the_padding_holds(cel
     assert_close(halved, expected, 0.05)
 
 
+@pytest.mark.four_devices
 def test_replicated_weights_get_their_whole_gradient_under_shard_map():
     mesh = jax.make_mesh((4,), ("data",), axis_types=(AxisType.Auto,))
 

@@ -33,7 +33,7 @@ def flat(trained):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(trained.params)])
 
 
-@pytest.mark.parametrize("devices", [1, 4])
+@pytest.mark.parametrize("devices", [1, pytest.param(4, marks=pytest.mark.four_devices)])
 def test_steps_are_clipped_adamw_on_the_mean_over_real_examples(devices):
     plan, p, m, v = job().plan, np.array([1, 0.5, 0.5, 0.5]), 0, 0
     for t in range(60):
@@ -52,6 +52,7 @@ def test_steps_are_clipped_adamw_on_the_mean_over_real_examples(devices):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"], ids=["in turn", "vectorised"])
+@pytest.mark.four_devices
 def test_jobs_at_once_equal_jobs_alone(backend, monkeypatch):
     jobs = [job(0, 2), job(1, 2, rate=0.03)]
     alone = [loop.train(squared, [one], Layout.of(2, 1))[0] for one in jobs]
