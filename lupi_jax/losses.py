@@ -141,8 +141,16 @@ def _among_smallest(
     count = min(count, values.shape[-1])
     if count == 0:
         return jnp.zeros_like(allowed)
-    kept = jax.lax.top_k(jnp.where(allowed, -values, -jnp.inf), count)[0]
-    return allowed & (-values >= kept.min(-1, keepdims=True))
+    values = jnp.where(allowed, values, jnp.inf)
+    if values.shape[-1] < 1024 or count > 16:
+        return allowed & (values <= -jax.lax.top_k(-values, count)[0].min(-1, keepdims=True))
+    # On long rows, a pass for each of a few values is faster than `top_k`.
+    last = values.min(-1, keepdims=True)
+    for _ in range(count - 1):
+        enough = (values <= last).sum(-1, keepdims=True) >= count
+        following = jnp.where(values > last, values, jnp.inf).min(-1, keepdims=True)
+        last = jnp.where(enough, last, following)
+    return allowed & (values <= last)
 
 
 def contrastive_loss(

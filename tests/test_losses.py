@@ -168,3 +168,13 @@ assert not heavy & sys.modules.keys()
 jax.config.update("jax_num_cpu_devices", 3)  # Raises if an array was made.
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("columns", [40, 1030], ids=["short rows", "long rows"])
+def test_chosen_negatives_include_ties_and_stop_at_those_allowed(columns):
+    rng = np.random.default_rng(columns)
+    values = rng.integers(columns // 3, size=(6, columns)).astype("f")
+    allowed = rng.random(values.shape) < np.array([1, 0.8, 0.5, 0.2, 3 / columns, 0])[:, None]
+    eighth = np.sort(np.where(allowed, values, np.inf), 1)[:, 7:8]
+    found = losses._among_smallest(values, allowed, 8)
+    np.testing.assert_array_equal(found, allowed & (values <= eighth))
