@@ -1,6 +1,7 @@
 """Compiler options that make this package's code faster."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,13 +13,23 @@ CPU_OPTIONS = (
     ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
 )
 
+TUNED_FOR_GPU = jax.__version_info__ >= (0, 11, 2)
+"""The GPU's options and kernel have not been run with an earlier JAX."""
 
-def compiler_options(**for_cpu: Any) -> dict[str, Any]:
-    """The options for the backend in use. A CPU also gets those that are given."""
-    if jax.default_backend() != "cpu":
-        return {}
-    options = (*CPU_OPTIONS, *for_cpu.items())
-    return dict(options) if _accepted(options) else {}
+# Searching for a Triton kernel for each product triples the time to compile.
+GPU_OPTIONS = (("xla_gpu_enable_triton_gemm", False),)
+
+
+def compiler_options(
+    cpu: Mapping[str, Any] | None = None, gpu: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The options for the backend in use, with those that are given for it."""
+    options: tuple[tuple[str, Any], ...] = ()
+    if jax.default_backend() == "cpu":
+        options = (*CPU_OPTIONS, *(cpu or {}).items())
+    elif jax.default_backend() == "gpu" and TUNED_FOR_GPU:
+        options = (*GPU_OPTIONS, *(gpu or {}).items())
+    return dict(options) if options and _accepted(options) else {}
 
 
 @functools.cache

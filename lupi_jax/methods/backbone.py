@@ -27,7 +27,7 @@ def encode(
     seeds: UInt32[Array, "batch"] | None = None,
 ) -> Float[Array, "batch width"]:
     """g from pooled recurrent states, summaries and statics. `seeds` turns dropout on."""
-    pooled = recurrent.pool_states(*_states(params, inputs.sequence, inputs.lengths, model))
+    pooled = recurrent.pool_states(*_states(params, inputs.sequence, inputs.lengths, model, seeds))
     features = jnp.concatenate([pooled, inputs.table()], -1)
     if seeds is not None:
         features = noise.dropout(features, seeds, "features", model.dropout)
@@ -49,12 +49,12 @@ def encode_plain(
     """g as the last state of a cell that reads the sequence, with the statics at every hour."""
     statics = jnp.repeat(inputs.statics[:, None], inputs.sequence.shape[1], 1)
     sequence = jnp.concatenate([inputs.sequence, statics], -1)
-    last = recurrent.last_state(*_states(params, sequence, inputs.lengths, model))
+    last = recurrent.last_state(*_states(params, sequence, inputs.lengths, model, seeds))
     return last if seeds is None else noise.dropout(last, seeds, "features", model.dropout)
 
 
 def _states(
-    params: Params, sequence: Array, lengths: Array, model: ModelSettings
+    params: Params, sequence: Array, lengths: Array, model: ModelSettings, seeds: Array | None
 ) -> tuple[Float[Array, "steps batch units"], Int[Array, "batch"]]:
     """The cell's outputs and each stay's steps, with `hours_per_step` hours joined into a step."""
     batch, hours, features = sequence.shape
@@ -63,4 +63,4 @@ def _states(
     steps = steps.reshape(batch, -1, span * features).astype(model.precision)
     lengths = -(-lengths // span)
     weights = recurrent.CellWeights(**params["cell"])
-    return recurrent.encode(model.cell, weights, steps), lengths
+    return recurrent.encode(model.cell, weights, steps, kernel=seeds is not None), lengths

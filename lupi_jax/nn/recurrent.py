@@ -1,12 +1,14 @@
 """GRU and LSTM encoders with fused gate matrices and a hand-written backward pass."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from lupi_jax.nn import hopper
 from lupi_jax.nn.cells import CELLS, Blocks, Cell
 
 
@@ -23,6 +25,8 @@ def encode(
     weights: CellWeights,
     inputs: Float[Array, "batch time features"],
     lengths: Int[Array, "batch"] | None = None,
+    *,
+    kernel: bool = False,
 ) -> Float[Array, "time batch units"]:
     """Runs a recurrent cell over padded sequences, from a zero state.
 
@@ -33,6 +37,8 @@ def encode(
             of `inputs`; states and sums are kept in at least float32.
         lengths: The steps that each sequence really has. What follows them, even a NaN, reaches
             neither an earlier output nor a gradient.
+        kernel: Whether to run as one GPU kernel wherever `hopper.serves`. The arrays must then be
+            on the GPU, sharded only by `shard_map`, and differentiated at most once.
 
     Returns:
         The output at each step, time first. Steps past a sequence's length mean nothing:
@@ -43,7 +49,7 @@ def encode(
         inputs = jnp.where(_within(len(inputs), lengths), inputs, 0)
     # Under shard_map this makes the weights vary over the inputs' axes, as their gradients do.
     zero = jnp.zeros_like(inputs, jnp.promote_types(inputs.dtype, jnp.float32), shape=())
-    return _scan(CELLS[cell], CellWeights(*(w + zero for w in weights)), inputs)
+    return _scan(CELLS[cell], kernel, CellWeights(*(w + zero for w in weights)), inputs)
 
 
 def last_state(
@@ -84,35 +90,64 @@ def _dot(left: Array, right: Array, dtype: Any) -> Array:
     return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=wide)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _blocks(x: Array | Blocks, units: int) -> Blocks:
+    return x if isinstance(x, tuple) else tuple(jnp.split(x, x.shape[-1] // units, -1))
+
+
+def _recur(
+    step: Callable,
+    matrix: Array,
+    vectors: Blocks,
+    start: Any,
+    xs: Any,
+    *,
+    reverse: bool = False,
+    kernel: bool = False,
+) -> tuple[Any, Any]:
+    """`lax.scan` of `step(product, vectors, carry, x)`, where `product` multiplies by `matrix`.
+
+    The kernel gives None for the last carry.
+    """
+    if kernel and hopper.serves(matrix, len(start[0])):
+        return None, hopper.scan(step, matrix, vectors, start, xs, reverse)
+
+    def product(blocks: Blocks) -> Blocks:
+        return _blocks(_dot(jnp.concatenate(blocks, -1), matrix, matrix.dtype), min(matrix.shape))
+
+    return jax.lax.scan(functools.partial(step, product, vectors), start, xs, reverse=reverse)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _scan(
-    cell: Cell, weights: CellWeights, inputs: Float[Array, "time batch features"]
+    cell: Cell, kernel: bool, weights: CellWeights, inputs: Float[Array, "time batch features"]
 ) -> Float[Array, "time batch units"]:
-    return _forward(cell, weights, inputs)[0]
+    return _forward(cell, kernel, weights, inputs)[0]
 
 
 def _forward(
-    cell: Cell, weights: CellWeights, inputs: Float[Array, "time batch features"]
+    cell: Cell, kernel: bool, weights: CellWeights, inputs: Float[Array, "time batch features"]
 ) -> tuple[Float[Array, "time batch units"], Any]:
     dot = functools.partial(_dot, dtype=inputs.dtype)
     hoist = _hoists(inputs)
     w_input, w_hidden = weights.input.astype(inputs.dtype), weights.hidden.astype(inputs.dtype)
     biases = tuple(jnp.split(weights.bias, 4))
 
-    def step(state: Blocks, x: Array) -> tuple[Blocks, Any]:
-        products = (x if hoist else dot(x, w_input), dot(state[0], w_hidden))
-        from_input, from_state = (tuple(jnp.split(p, cell.gates, -1)) for p in products)
-        new, saved = cell.forward(state, from_input, from_state, biases)
+    def step(product: Callable, biases: Blocks, state: Blocks, x: Any) -> tuple[Blocks, Any]:
+        from_input = _blocks(x if hoist else dot(x, w_input), len(w_hidden))
+        new, saved = cell.forward(state, from_input, product(state[:1]), biases)
         return new, (new[0], state, saved)
 
     zeros = jnp.zeros_like(weights.hidden, shape=(inputs.shape[1], len(weights.hidden)))
     steps = dot(inputs, w_input) if hoist else inputs
-    _, (outputs, states, saved) = jax.lax.scan(step, (zeros,) * cell.states, steps)
+    start = (zeros,) * cell.states
+    _, (outputs, states, saved) = _recur(
+        step, w_hidden, biases, start, steps, kernel=kernel and hoist
+    )
     return outputs, (weights, inputs, states, saved)
 
 
 def _backward(
-    cell: Cell, residuals: Any, d_outputs: Float[Array, "time batch units"]
+    cell: Cell, kernel: bool, residuals: Any, d_outputs: Float[Array, "time batch units"]
 ) -> tuple[CellWeights, Float[Array, "time batch features"]]:
     weights, inputs, states, saved = residuals
     dot = functools.partial(_dot, dtype=inputs.dtype)
@@ -133,18 +168,27 @@ def _backward(
         bias = [with_bias[-1], *(block.sum(0) for block in blocks[cell.gates :])]
         return CellWeights(with_bias[:-1], dot(h.T, d_hidden), jnp.concatenate(bias))
 
-    def step(carry: tuple[Blocks, CellWeights], at: Any) -> tuple[Any, Blocks]:
-        (d_state, total), (d_output, x, state, kept) = carry, at
+    def step(product: Callable, _: Blocks, d_state: Blocks, at: Any) -> tuple[Blocks, Blocks]:
+        d_output, state, kept = at
         d_state, blocks = cell.backward((d_state[0] + d_output, *d_state[1:]), state, kept)
-        d_state = (d_state[0] + dot(fused(blocks)[1], back_hidden), *d_state[1:])
-        if not hoist:
-            total = jax.tree.map(jnp.add, total, weight_gradients(x, state[0], blocks))
+        [d_hidden] = product([blocks[k] for k in cell.hidden_blocks])
+        return (d_state[0] + d_hidden, *d_state[1:]), blocks
+
+    def summing_step(product: Callable, _: Blocks, carry: Any, at: Any) -> tuple[Any, Blocks]:
+        (d_state, total), (x, at) = carry, at
+        d_state, blocks = step(product, _, d_state, at)
+        total = jax.tree.map(jnp.add, total, weight_gradients(x, at[1][0], blocks))
         return (d_state, total), blocks
 
-    start = ((jnp.zeros_like(d_outputs[0]),) * cell.states, jax.tree.map(jnp.zeros_like, weights))
-    (_, total), blocks = jax.lax.scan(step, start, (d_outputs, inputs, states, saved), reverse=True)
+    zeros, xs = (jnp.zeros_like(d_outputs[0]),) * cell.states, (d_outputs, states, saved)
     if hoist:
+        _, blocks = _recur(step, back_hidden, (), zeros, xs, reverse=True, kernel=kernel)
         total = weight_gradients(inputs, states[0], blocks)
+    else:
+        start = zeros, jax.tree.map(jnp.zeros_like, weights)
+        (_, total), blocks = _recur(
+            summing_step, back_hidden, (), start, (inputs, xs), reverse=True
+        )
     # Where the inputs are data, the compiler drops this product and the stack that feeds it.
     return total, dot(fused(blocks)[0], back_input).astype(inputs.dtype)
 

@@ -24,6 +24,13 @@ Loss = Callable[[Any, Any, Batch, Gather], dict[str, Float[Array, "batch"]]]
 CLIP_NORM = 5.0
 WARM_UP = 0.05
 
+# A call's whole loop becomes one CUDA graph, in which independent kernels run side by side.
+_ONE_GRAPH = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE,CONDITIONAL,"
+    "DYNAMIC_SLICE_FUSION,CUDNN",
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+}
+
 
 class Schedule(NamedTuple):
     """The optimiser's numbers. They are traced, so changing them compiles nothing."""
@@ -144,4 +151,4 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
 
     specs = (BY_MEMBER, BY_MEMBER, BY_MEMBER, BY_MEMBER_AND_SLOT, PartitionSpec())
     sharded = jax.shard_map(members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER)
-    return jax.jit(sharded, donate_argnums=0, compiler_options=compiler_options())
+    return jax.jit(sharded, donate_argnums=0, compiler_options=compiler_options(gpu=_ONE_GRAPH))

@@ -5,15 +5,13 @@ import pytest
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
-from lupi_jax.nn import recurrent
-
-UNITS = 5
+from lupi_jax.nn import hopper, recurrent
 
 
 def plain(cell, weights, inputs, lengths):
     """The textbook cell, which stops at each sequence's length. Returns the last state."""
     sigmoid = jax.nn.sigmoid
-    h = c = jnp.zeros((len(inputs), UNITS))
+    h = c = jnp.zeros((len(inputs), len(weights.hidden)))
     for t in range(inputs.shape[1]):
         x, u = inputs[:, t] @ weights.input, h @ weights.hidden
         if cell == "gru":
@@ -30,13 +28,14 @@ def plain(cell, weights, inputs, lengths):
 
 
 def tuned(cell, weights, inputs, lengths):
-    return recurrent.last_state(recurrent.encode(cell, weights, inputs, lengths), lengths)
+    states = recurrent.encode(cell, weights, inputs, lengths, kernel=True)
+    return recurrent.last_state(states, lengths)
 
 
-def problem(cell, batch):
-    rng, columns = np.random.default_rng(batch), UNITS * (3 if cell == "gru" else 4)
-    shapes = [(3, columns), (UNITS, columns), (4 * UNITS,)]
-    weights = recurrent.CellWeights(*(rng.normal(0, 0.5, s).astype("f") for s in shapes))
+def problem(cell, batch, units=5):
+    rng, columns = np.random.default_rng(batch), units * (3 if cell == "gru" else 4)
+    shapes = [(3, columns), (units, columns), (4 * units,)]
+    weights = recurrent.CellWeights(*(rng.normal(0, units**-0.5, s).astype("f") for s in shapes))
     return weights, rng.normal(size=(batch, 4, 3)).astype("f"), np.arange(batch) % 5
 
 
@@ -58,6 +57,21 @@ def test_gradients_match_autodiff_of_a_plain_cell_whatever_the_padding_holds(cel
     assert_close(gradients(tuned, cell)(weights, spoiled, lengths), expected)
     halved = gradients(tuned, cell)(weights, inputs.astype(jnp.bfloat16), lengths)
     assert_close(halved, expected, 0.05)
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+@pytest.mark.parametrize(("units", "dtype"), [(64, "float32"), (64, "bfloat16"), (128, "bfloat16")])
+def test_the_hopper_kernel_matches_a_plain_cell_for_each_of_several_members(cell, units, dtype):
+    if not hopper.present():
+        pytest.skip("needs an H100 or H200, and JAX 0.11.2")
+    weights, inputs, lengths = problem(cell, 24, units)
+    members = jax.tree.map(lambda w: np.stack([w, -w]), weights)
+    expected = jax.vmap(gradients(plain, cell), (0, None, None))(members, inputs, lengths)
+    with jax.default_matmul_precision("default"):
+        ours = jax.jit(jax.vmap(gradients(tuned, cell), (0, None, None)))
+        args = members, inputs.astype(dtype), lengths
+        assert "mosaic" in ours.lower(*args).as_text()
+        assert_close(ours(*args), expected, 0.005 if dtype == "float32" else 0.05)
 
 
 @pytest.mark.four_devices

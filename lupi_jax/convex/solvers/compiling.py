@@ -18,7 +18,7 @@ def compiled(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.cache
         def jitted() -> Callable[..., Any]:
-            options = compiler_options(**_PRODUCTS_ALONE)
+            options = compiler_options(cpu=_PRODUCTS_ALONE)
             return jax.jit(function, static_argnames=static, compiler_options=options)
 
         return functools.wraps(function)(lambda *args, **kwargs: jitted()(*args, **kwargs))
