@@ -26,6 +26,7 @@ from lupi_jax.training.devices import Layout
 from lupi_jax.xla import compiler_options
 
 SIZES = {"default": {}, "paper": {"model.units": 128, "model.hours_per_step": 1}}
+SIZES["bfloat16, paper"] = SIZES["paper"] | {"model.precision": "bfloat16"}
 QUIET = {"model.dropout": 0, "model.variable_dropout": 0, "model.mixup": False}
 QUIET |= {"loss.concept_dropout": 0}
 STEPS = 16
@@ -120,41 +121,60 @@ def matmul_peak():
     )
 
 
-def run(quick):
-    import_extra("torch", "benchmark")
+def cases(quick):
+    """Each case's cell, size, batch and members."""
+    on_cpu = jax.default_backend() == "cpu"
+    batches = (64, 256) if on_cpu else (64, 256, 4096)
+    single = list(itertools.product(("gru", "lstm"), ("default", "paper"), batches, [1]))
+    if not on_cpu:  # In float32, this LSTM's weights are too large for the Hopper kernel.
+        single += [("lstm", "bfloat16, paper", batch, 1) for batch in (64, 4096)]
+    if quick:
+        single = [("gru", "default", 64, 1), ("gru", "paper", 256, 1), ("lstm", "paper", 256, 1)]
+    return [*single, ("gru", "default", 64, 4)]
+
+
+def contenders(dataset, cell, size, batch, members, quick):
+    """Our steps and each peer's, compiled, once all are seen to give one loss and gradient."""
     from benchmarks.suites import step_torch
 
-    on_cpu, peak = jax.default_backend() == "cpu", matmul_peak()
-    batches = (64, 256) if on_cpu else (64, 256, 1024, 4096)
-    dataset = load(simulated_cohort(2 * max(batches) + 2000))
-    cases = list(itertools.product(("gru", "lstm"), SIZES, batches, [1]))
-    if quick:
-        cases = [("gru", "default", 64, 1), ("gru", "paper", 256, 1), ("lstm", "paper", 256, 1)]
-    for cell, size, batch, members in [*cases, ("gru", "default", 64, 4)]:
-        changes = {"model.cell": cell, "training.batch_size": batch, "training.members": members}
-        ours = Ours(dataset, SIZES[size] | changes)
-        arrays, quiet = ours.for_peers(), replace(ours.config, QUIET)
-        with jax.default_matmul_precision("highest"):
-            expected = ours.quiet_loss_and_gradient_norm()
-            for peer in (step_flax, step_torch):
-                found = peer.Trainer(quiet, *arrays).loss_and_gradient_norm()
-                np.testing.assert_allclose(found, expected, rtol=5e-3, err_msg=peer.__name__)
+    changes = {"model.cell": cell, "training.batch_size": batch, "training.members": members}
+    ours = Ours(dataset, SIZES[size] | changes)
+    arrays, quiet = ours.for_peers(), replace(ours.config, QUIET)
+    expected = ours.quiet_loss_and_gradient_norm()
+    for peer in (step_flax, step_torch):
+        found = peer.Trainer(quiet, *arrays).loss_and_gradient_norm()
+        np.testing.assert_allclose(found, expected, rtol=5e-3, err_msg=peer.__name__)
 
-        peers = {"flax": step_flax.Trainer(ours.config, *arrays)}
-        for compiled, half in itertools.product(
-            (False,) if quick else (False, True), (False, True)
-        ):
-            name = f"{'compiled' if compiled else 'eager'} {'bf16' if half else 'fp32'}"
-            peers[name] = step_torch.Trainer(ours.config, *arrays, compiled=compiled, half=half)
-        runs = {"ours": ours} | {k: functools.partial(v.take, STEPS) for k, v in peers.items()}
-        interleaved(runs, 1)
-        # The pause lets one side's idle threads stop spinning before the other is timed.
-        times = interleaved(runs, 2 if quick else 7, between=lambda: time.sleep(0.05))
-        each = {name: total / STEPS for name, total in times.items()}
-        mine, best = each.pop("ours") / members, min(each.keys() - {"flax"}, key=each.get)
-        case, share = f"{cell}, {size} size, batch {batch}", ours.flops() / mine / peak
-        case += f", each of {members} members" * (members > 1)
-        note = f"{share:.0%} of the matmul peak, {peak / 1e9:,.0f} GFLOP/s"
-        yield Row("step", case, "torch-fp32", mine, each["eager fp32"], note)
-        yield Row("step", case, "torch-best", mine, each[best], best + "; none compiled" * quick)
-        yield Row("step", case, "flax", mine, each["flax"])
+    peers = {"flax": step_flax.Trainer(ours.config, *arrays)}
+    for mode, half in itertools.product(step_torch.MODES[: 1 if quick else None], (False, True)):
+        name = f"{mode} {'bf16' if half else 'fp32'}"
+        peers[name] = step_torch.Trainer(ours.config, *arrays, mode=mode, half=half)
+    runs = {"ours": ours} | {k: functools.partial(v.take, STEPS) for k, v in peers.items()}
+    interleaved(runs, 2)
+    return runs
+
+
+def compare(runs, cell, size, batch, members, quick, peak):
+    """One case's rows."""
+    # The pause lets one side's idle threads stop spinning before the other is timed.
+    times = interleaved(runs, 2 if quick else 7, between=lambda: time.sleep(0.05))
+    each = {name: total / STEPS for name, total in times.items()}
+    mine = each["ours"] / members
+    case = f"{cell}, {size} size, batch {batch}" + f", each of {members} members" * (members > 1)
+    note = f"{runs['ours'].flops() / mine / peak:.0%} of the matmul peak, {peak / 1e9:,.0f} GFLOP/s"
+    yield Row("step", case, "torch-fp32", mine, each["eager fp32"], note)
+    for peer, modes in ("torch-best", ("eager", "compiled")), ("torch-captured", ("captured",)):
+        if best := min((x for x in each if x.startswith(modes)), key=each.get, default=None):
+            yield Row("step", case, peer, mine, each[best], best + "; none compiled" * quick)
+    yield Row("step", case, "flax", mine, each["flax"])
+
+
+def dataset_for(chosen):
+    return load(simulated_cohort(2 * max(batch for _, _, batch, _ in chosen) + 2000))
+
+
+def run(quick):
+    import_extra("torch", "benchmark")
+    dataset, peak = dataset_for(cases(quick)), matmul_peak()
+    for case in cases(quick):
+        yield from compare(contenders(dataset, *case, quick), *case, quick, peak)

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 
 DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
+# "captured" is compiled, with the whole step then recorded by hand as one CUDA graph.
+MODES = ("eager", "compiled", "captured")[: 3 if DEVICE == "cuda" else 2]
 
 
 def blend(x, own):
@@ -75,7 +77,7 @@ def torch_cell(model, weights):
 
 
 class Trainer:
-    def __init__(self, config, params, frequencies, batch, compiled=False, half=False):
+    def __init__(self, config, params, frequencies, batch, mode="eager", half=False):
         torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # As JAX.
         self.model, self.half, weights = config.model, half, config.loss
         self.numbers = (
@@ -95,13 +97,25 @@ class Trainer:
             *(x.requires_grad_() for x in jax.tree.leaves(self.p)),
             *self.rnn.parameters(),
         ]
-        self.optimiser = torch.optim.AdamW(self.trained, 3e-3, weight_decay=0.1, fused=True)
+        self.optimiser = torch.optim.AdamW(
+            self.trained, 3e-3, weight_decay=0.1, fused=True, capturable=mode == "captured"
+        )
         self.before, self.after = add_noise, after_the_cell
-        if compiled:  # torch.compile does not trace the cell, which runs its own kernels.
+        if mode != "eager":  # torch.compile does not trace the cell, which runs its own kernels.
             torch.compiler.config.recompile_limit = 64
-            mode = "reduce-overhead" if DEVICE == "cuda" else None
+            graphs = "reduce-overhead" if (DEVICE, mode) == ("cuda", "compiled") else None
             self.before = torch.compile(add_noise, dynamic=False)
-            self.after = torch.compile(after_the_cell, dynamic=False, mode=mode)
+            self.after = torch.compile(after_the_cell, dynamic=False, mode=graphs)
+        self.graph = self.capture() if mode == "captured" else None
+
+    def capture(self):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(3):
+                self.step()
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+            self.step()
+        return graph
 
     def loss(self):
         span = self.model.hours_per_step
@@ -123,11 +137,13 @@ class Trainer:
         self.rnn.bias_hh_l0.grad[:shared] = 0  # These repeat the first bias vector's.
         return loss.item(), torch.nn.utils.clip_grad_norm_(self.trained, 5).item()
 
+    def step(self):
+        self.optimiser.zero_grad()
+        self.loss().backward()
+        torch.nn.utils.clip_grad_norm_(self.trained, 5, foreach=True)
+        self.optimiser.step()
+
     def take(self, steps):
         for _ in range(steps):
-            self.optimiser.zero_grad()
-            loss = self.loss()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(self.trained, 5, foreach=True)
-            self.optimiser.step()
-        loss.item()
+            self.graph.replay() if self.graph else self.step()
+        torch.get_device_module(DEVICE).synchronize()
