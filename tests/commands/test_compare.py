@@ -43,7 +43,8 @@ def test_runs_at_once_equal_runs_in_turn_and_other_folds_compile_nothing(cohort,
     options = {"methods": ["lupi"], "draws": 0}
     lupi_jax.compare(tiny({"data.test_fold": "0"}), tmp_path / "first", cohort, **options)
     with jax.log_compiles():
-        in_turn = lupi_jax.compare(tiny({"seed": 1}), tmp_path / "a", cohort, **options)
+        config = tiny({"seed": 1, "training.at_once": 1})
+        in_turn = lupi_jax.compare(config, tmp_path / "a", cohort, **options)
     assert "Compiling" not in caplog.text
     at_once = lupi_jax.compare(
         tiny({"seed": 1, "training.at_once": 3}), tmp_path / "b", cohort, **options
