@@ -140,9 +140,7 @@ def _forward(
     zeros = jnp.zeros_like(weights.hidden, shape=(inputs.shape[1], len(weights.hidden)))
     steps = dot(inputs, w_input) if hoist else inputs
     start = (zeros,) * cell.states
-    _, (outputs, states, saved) = _recur(
-        step, w_hidden, biases, start, steps, kernel=kernel and hoist
-    )
+    _, (outputs, states, saved) = _recur(step, w_hidden, biases, start, steps, kernel=kernel)
     return outputs, (weights, inputs, states, saved)
 
 

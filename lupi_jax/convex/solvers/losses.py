@@ -9,9 +9,9 @@ are padding or unknown labels. Every loss has
   wrong signs removed and the factor that scales it into that domain;
 - `prox(point, step, guess)` for ADMM;
 - for the interior-point method, `start()`, a tuple of positive variables that are complementary
-  in consecutive pairs,
-  dual then primal; `curvature(pairs, scores)`; and `direction(...)`, which linearises the
-  optimality conditions and gives the force and the change of the pairs for a change of the scores.
+  in consecutive pairs, dual then primal; `curvature(pairs, scores)`; and `direction(...)`, which
+  linearises the optimality conditions and gives the force and the change of the pairs for a change
+  of the scores.
 """
 
 from typing import NamedTuple
