@@ -1,14 +1,26 @@
-"""Keeps BLAS to one thread on small matrices."""
+"""How many threads to use: a pool's, and BLAS's on small matrices."""
 
 import contextlib
 import functools
+import os
 
-import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded to be found.
 from threadpoolctl import ThreadpoolController
 
 LEAST_THREADED_SIDE = 4000
 
-_controller = functools.cache(ThreadpoolController)
+
+def cores() -> int:
+    """The CPU cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded to be found.
+
+    return ThreadpoolController()
 
 
 def blas_threads(side: int) -> contextlib.AbstractContextManager:

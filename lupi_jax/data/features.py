@@ -1,7 +1,6 @@
 """Hourly means and static columns to the arrays that models read, fitted on training stays only."""
 
 import collections
-import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -13,6 +12,7 @@ from jaxtyping import Bool, Float, Float16, Float32, Int, Int32
 from lupi_jax.data.cohort import Cohort, Schema
 from lupi_jax.data.folder.statics import CATEGORY, NUMBER
 from lupi_jax.errors import InputError
+from lupi_jax.threads import cores
 
 _FITTED_STAYS = 20_000  # Quantiles gain nothing from more.
 _CATEGORY_PATIENTS = 5  # A rarer category teaches nothing, and could identify someone.
@@ -178,7 +178,7 @@ class Features:
             for whole, part in zip(out, parts, strict=True):
                 whole[before[start] :][: len(part)] = part
 
-        with ThreadPoolExecutor(threads := min(os.cpu_count() or 1, 8)) as pool:
+        with ThreadPoolExecutor(threads := min(cores(), 8)) as pool:
             queue = collections.deque[Future]([pool.submit(fill, 0, [])])
             # This thread reads, because hosts must ask one another for blocks in the same order.
             for start in range(_BLOCK, len(rows), _BLOCK):

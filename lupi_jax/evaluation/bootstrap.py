@@ -1,6 +1,5 @@
 """The bootstrap by patient: one set of draws, shared by all methods so that differences pair up."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +8,7 @@ from jaxtyping import Bool, Float, UInt8
 
 from lupi_jax.evaluation.metrics import Scorer, Scores
 from lupi_jax.evaluation.scored import Scored
+from lupi_jax.threads import cores
 
 LEVEL = 0.95
 # Resampling a handful of cases cannot show how much they might have differed.
@@ -36,7 +36,7 @@ def resample(
     positives = sum(np.count_nonzero(run.truth == 1) for run in folds)
     batch = int(np.clip(_BATCH_VALUES // (positives + 1), *_BATCH))
     starts = range(0, len(counts), batch)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as pool:
+    with ThreadPoolExecutor(min(cores(), _THREADS)) as pool:
         drawn = pool.map(lambda i: scorer(counts[i : i + batch].T.astype("f4", order="C")), starts)
         parts = [scorer(), *drawn]
     return Scores(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))

@@ -17,7 +17,7 @@ from lupi_jax.methods.neural import NEURAL
 from lupi_jax.model.refinement import Refinement, refine
 from lupi_jax.model.tabular import Linear
 from lupi_jax.settings.model import ModelSettings
-from lupi_jax.training.devices import cores
+from lupi_jax.threads import cores
 from lupi_jax.xla import compiler_options
 
 

@@ -6,7 +6,6 @@ Python sees each distinct spelling of a batch once.
 
 import collections
 import functools
-import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,6 +20,7 @@ from jaxtyping import Bool, Int, UInt8
 
 from lupi_jax import limits
 from lupi_jax.text.words import normalise
+from lupi_jax.threads import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -160,15 +160,15 @@ def tokenise(texts: Iterable[str]) -> Tokens:
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Maps on one thread per core, in order, running only a few items ahead of the consumer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if len(items) < 2 or not cores or cores == 1:
+    threads = cores()
+    if len(items) < 2 or threads == 1:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(cores) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         running: collections.deque[Future[R]] = collections.deque()
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > cores + 1:
+            if len(running) > threads + 1:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
 

@@ -13,16 +13,10 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from lupi_jax.errors import InputError
 from lupi_jax.files import cache_dir
 from lupi_jax.settings.option import AUTO
+from lupi_jax.threads import cores
 
 BY_MEMBER = PartitionSpec("member")
 BY_MEMBER_AND_SLOT = PartitionSpec("member", None, "data")
-
-
-def cores() -> int:
-    """The CPU cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def use_cpu_cores(devices: int = AUTO) -> None:

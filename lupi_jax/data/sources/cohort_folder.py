@@ -1,7 +1,6 @@
 """Writes the tables of a cohort folder from any source, reading its large tables side by side."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
@@ -22,6 +21,7 @@ from lupi_jax.data.sources.stays import choose, fold_by_hospital
 from lupi_jax.data.sources.tags import Tags
 from lupi_jax.data.sources.variables import Catalogue, load_catalogue
 from lupi_jax.errors import InputError
+from lupi_jax.threads import cores
 
 MAX_THREADS = 4
 STAY_COLUMNS = ("stay_id", "patient_id", "split", "fold", "age", "sex")
@@ -148,7 +148,7 @@ def _write(path: Path, tables: Iterable[pa.Table], **options: Any) -> None:
 
 def _run_together(jobs: Sequence[Callable[[], None]], cancel: Callable[[], None]) -> None:
     """Runs jobs in threads. The first error, or an interrupt, cancels the others."""
-    with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(MAX_THREADS, cores())) as pool:
         try:
             futures = [pool.submit(job) for job in jobs]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:

@@ -12,7 +12,6 @@ import collections
 import contextlib
 import io
 import itertools
-import os
 import re
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -24,6 +23,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lupi_jax.errors import InputError
+from lupi_jax.threads import cores
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -99,7 +99,7 @@ def _in_turn(work: Callable[[T], U], items: Iterator[T]) -> Generator[U]:
             next_turn.set()
         return list(map(work, drawn))
 
-    threads, queue = min(os.cpu_count() or 1, MAX_THREADS), collections.deque[Future]()
+    threads, queue = min(cores(), MAX_THREADS), collections.deque[Future]()
     (turn := threading.Event()).set()
     with ThreadPoolExecutor(threads) as pool:
         while True:
