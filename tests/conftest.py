@@ -12,8 +12,9 @@ from tests import support
 
 jax.config.update("jax_num_cpu_devices", 4)
 # On a GPU: references are in full precision, and tests start processes that share the card.
-jax.config.update("jax_default_matmul_precision", "highest")
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+if jax.default_backend() != "cpu":
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -17,8 +17,9 @@ from lupi_jax.commands.inputs import training_cohort
 from lupi_jax.data.splits import split_cohort
 from lupi_jax.errors import import_extra
 from lupi_jax.fitting.dataset import Dataset
-from lupi_jax.fitting.networks import NetworkRun
+from lupi_jax.fitting.networks import LONG_RUN, NetworkRun
 from lupi_jax.methods.base import Objective
+from lupi_jax.nn import products
 from lupi_jax.settings.config import Config, replace
 from lupi_jax.training import loop
 from lupi_jax.training.batches import Batch
@@ -42,7 +43,9 @@ class Ours:
     """The train loop's steps: of one member with its batch split over every device, unless told."""
 
     def __init__(self, dataset, changes, steps=STEPS):
-        self.run = NetworkRun(dataset, replace(Config(), {"training.members": 1} | changes))
+        # As in any long run, the precision is then the faster one for this machine.
+        defaults = {"training.members": 1, "training.epochs": LONG_RUN}
+        self.run = NetworkRun(dataset, replace(Config(), defaults | changes))
         self.config, self.steps = self.run.config, steps
         self.layout = Layout.of(self.config.training.members)
         self.job = self.run.job(self.layout)
@@ -99,15 +102,22 @@ class Ours:
             * (weights + 8 * p["embedding"].size + 6 * p["head"]["kernel"].size)
         )
 
+    def share_of_peak(self, step_seconds):
+        dtype = self.config.model.operands
+        peak = matmul_peak(dtype)
+        share = self.flops() / step_seconds / peak
+        return f"{share:.0%} of the {dtype or 'float32'} matmul peak, {peak / 1e9:,.0f} GFLOP/s"
 
-def matmul_peak():
-    """FLOP/s of float32 products that keep every device busy."""
+
+@functools.cache
+def matmul_peak(dtype):
+    """FLOP/s of products that keep every device busy. None stands for float32."""
     size, repeats = (512, 200) if jax.default_backend() == "cpu" else (8192, 20)
     layout = Layout.of(jax.local_device_count())
     x = layout.put(np.stack([np.eye(size, dtype=np.float32)] * jax.local_device_count()))
 
     def chain(x):
-        return jax.lax.fori_loop(0, repeats, lambda _, y: y @ x[0], x[0])[None]
+        return jax.lax.fori_loop(0, repeats, lambda _, y: products.dot(y, x[0], dtype), x[0])[None]
 
     spec = x.sharding.spec
     sharded = jax.shard_map(chain, mesh=layout.mesh, in_specs=spec, out_specs=spec)
@@ -150,18 +160,24 @@ def contenders(dataset, cell, size, batch, members, quick):
         name = f"{mode} {'bf16' if half else 'fp32'}"
         peers[name] = step_torch.Trainer(ours.config, *arrays, mode=mode, half=half)
     runs = {"ours": ours} | {k: functools.partial(v.take, STEPS) for k, v in peers.items()}
+    if products.bfloat16_pays():
+        runs["ours in float32"] = Ours(
+            dataset, SIZES[size] | changes | {"model.precision": "float32"}
+        )
     interleaved(runs, 2)
     return runs
 
 
-def compare(runs, cell, size, batch, members, quick, peak):
+def compare(runs, cell, size, batch, members, quick):
     """One case's rows."""
     # The pause lets one side's idle threads stop spinning before the other is timed.
     times = interleaved(runs, 2 if quick else 7, between=lambda: time.sleep(0.05))
     each = {name: total / STEPS for name, total in times.items()}
     mine = each["ours"] / members
     case = f"{cell}, {size} size, batch {batch}" + f", each of {members} members" * (members > 1)
-    note = f"{runs['ours'].flops() / mine / peak:.0%} of the matmul peak, {peak / 1e9:,.0f} GFLOP/s"
+    note = runs["ours"].share_of_peak(mine)
+    if wide := each.get("ours in float32", 0) / members:
+        note += f"; in float32 {1e3 * wide:.2f} ms, {runs['ours in float32'].share_of_peak(wide)}"
     yield Row("step", case, "torch-fp32", mine, each["eager fp32"], note)
     for peer, modes in ("torch-best", ("eager", "compiled")), ("torch-captured", ("captured",)):
         if best := min((x for x in each if x.startswith(modes)), key=each.get, default=None):
@@ -175,6 +191,6 @@ def dataset_for(chosen):
 
 def run(quick):
     import_extra("torch", "benchmark")
-    dataset, peak = dataset_for(cases(quick)), matmul_peak()
+    dataset = dataset_for(cases(quick))
     for case in cases(quick):
-        yield from compare(contenders(dataset, *case, quick), *case, quick, peak)
+        yield from compare(contenders(dataset, *case, quick), *case, quick)

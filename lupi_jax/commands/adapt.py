@@ -12,7 +12,7 @@ import numpy as np
 from lupi_jax.commands import seen
 from lupi_jax.commands.inputs import data_digest
 from lupi_jax.commands.train import write_results
-from lupi_jax.commands.workdir import Claim, locked
+from lupi_jax.commands.workdir import Claim, as_begun, locked
 from lupi_jax.data.cohort import Cohort, Tables
 from lupi_jax.data.concepts import all_concepts
 from lupi_jax.data.leaks import check_statics
@@ -68,7 +68,7 @@ def adapt(
 
     facts = {"command": "adapt", "model": model_folder.digest(workdir)}
     with locked(out):
-        Claim(out, config, facts).take(data_digest(stays, config))
+        Claim(out, as_begun(out, config), facts).take(data_digest(stays, config))
         window = dataclasses.replace(config, data=DataSettings(window_hours=model.features.hours))
         concepts = all_concepts(stays, cases, window).select(model.concepts)
         adapted = add_labels(model, stays_of_new, cases, concepts)

@@ -15,7 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from lupi_jax.commands.inputs import data_digest, training_cohort
-from lupi_jax.commands.workdir import Claim, default_workdir, locked
+from lupi_jax.commands.workdir import Claim, as_begun, default_workdir, locked
 from lupi_jax.data.cohort import Cohort, Tables
 from lupi_jax.data.splits import patient_folds, split_cohort, subsample, test_folds
 from lupi_jax.errors import InputError
@@ -82,6 +82,7 @@ def compare(
     _check_options(config, methods, seeds, fractions, draws)
     use_cpu_cores(config.training.devices)
     folder = default_workdir("compare", config) if workdir is None else Path(workdir)
+    config = as_begun(folder, config)
     claim = Claim(folder, config, {"command": "compare", "folds": folds})
     claim.check()
     stays = _with_folds(training_cohort(config, cohort), folds, config)

@@ -8,7 +8,7 @@ from typing import Any
 
 from lupi_jax.commands import seen
 from lupi_jax.commands.inputs import data_digest, training_cohort
-from lupi_jax.commands.workdir import Claim, default_workdir, locked
+from lupi_jax.commands.workdir import Claim, as_begun, default_workdir, locked
 from lupi_jax.data.cohort import Tables
 from lupi_jax.data.splits import split_cohort
 from lupi_jax.evaluation.metrics import metrics
@@ -42,6 +42,7 @@ def train(
     config = freeze(config)
     use_cpu_cores(config.training.devices)
     folder = default_workdir("train", config) if workdir is None else Path(workdir)
+    config = as_begun(folder, config)
     claim = Claim(folder, config, {"command": "train"})
     claim.check()
     stays = training_cohort(config, cohort)

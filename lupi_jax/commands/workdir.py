@@ -12,7 +12,7 @@ import filelock
 
 from lupi_jax.errors import InputError
 from lupi_jax.files import read_json, remove, write_json
-from lupi_jax.settings.config import Config, flatten
+from lupi_jax.settings.config import Config, fill_auto, flatten
 from lupi_jax.training.devices import is_primary
 
 _RESULTS = ("model", "metrics.json", "compare.json", "report.html", "checkpoints", "runs", "tables")
@@ -28,11 +28,28 @@ def _deciding(config: Any) -> dict[str, Any]:
 
 def default_workdir(command: str, config: Config) -> Path:
     """A folder under runs/ that is the same for the same config, and another for another."""
-    key = hashlib.sha256(repr(_deciding(config)).encode()).hexdigest()[:8]
+    settings = _deciding(config)
+    # Runs with the default precision keep the folders that they had when it was float32.
+    swapped = {"auto": "float32", "float32": "auto"}
+    settings["model.precision"] = swapped.get(config.model.precision, config.model.precision)
+    key = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
     data = Path(config.data.root).name or (
         "cohort" if config.data.source == "cohort" else "simulated"
     )
     return Path("runs") / f"{data}-{config.method if command == 'train' else command}-{key}"
+
+
+def _stored(folder: Path) -> dict[str, Any] | None:
+    """The config and facts of the run that claimed the folder."""
+    record = folder / "config.json"
+    stored = read_json(record) if record.exists() else None
+    return stored if isinstance(stored, dict) and "run" in stored else None
+
+
+def as_begun(folder: Path, config: Config) -> Config:
+    """`config`, in which an automatic precision stays float32 if the folder's run began so."""
+    began = flatten(_stored(folder) or {}).get("model.precision")
+    return fill_auto(config, {"model.precision": began} if began == "float32" else {})
 
 
 @contextlib.contextmanager
@@ -66,9 +83,8 @@ class Claim:
 
     def check(self, digest: str | None = None) -> None:
         """Refuses a folder that holds another run or other files. The data count once known."""
-        record = self.folder / "config.json"
-        stored = read_json(record) if record.exists() else None
-        if not isinstance(stored, dict) or "run" not in stored:
+        stored = _stored(self.folder)
+        if stored is None:
             for name in ("config.json", "tensorboard", *_RESULTS):
                 if (self.folder / name).exists():
                     self._refuse(f"already has a {name} that no run of this command wrote")

@@ -21,7 +21,8 @@ from lupi_jax.fitting.refining import fit_refinement
 from lupi_jax.methods.base import Objective, Params, Priors, Start, Stays
 from lupi_jax.methods.neural import NEURAL, resolve
 from lupi_jax.model.network import Ensemble
-from lupi_jax.settings.config import Config
+from lupi_jax.nn.products import bfloat16_pays
+from lupi_jax.settings.config import Config, fill_auto
 from lupi_jax.training import loop
 from lupi_jax.training.batches import Plan
 from lupi_jax.training.devices import Layout, is_primary, sum_over_hosts
@@ -29,6 +30,9 @@ from lupi_jax.training.step import Schedule
 from lupi_jax.training.tensorboard import write_point
 
 log = logging.getLogger(__name__)
+
+LONG_RUN = 1000
+"""The steps from which bfloat16 saves enough time to be worth its coarser rounding."""
 
 
 class NetworkRun:
@@ -40,12 +44,14 @@ class NetworkRun:
         self.method = NEURAL[self.network]
         vocabulary = len(dataset.concepts.names) if self.method.privileged else 0
         sizes = len(dataset.split.train), vocabulary, len(dataset.labels)
-        self.config = config = resolve(config, self.network, *sizes)
+        config = resolve(config, self.network, *sizes)
         training = config.training
         self._folds = dataset.folds(max(training.folds, training.members), config.seed)
         self._held_out = dataset.held_out(training.members, self._folds)
         self.plan = Plan(self._folds, self._held_out, training.batch_size, config.seed)
         self.steps = training.epochs * self.plan.steps_per_epoch
+        halves = self.steps >= LONG_RUN and bfloat16_pays()
+        self.config = fill_auto(config, {"model.precision": "bfloat16" if halves else "float32"})
         self.concepts = self._concepts() if self.method.privileged else None
         shares = np.zeros(0) if self.concepts is None else self._training_concepts().present.mean(0)
         known = (dataset.truth[dataset.split.train] >= 0).sum(0)
@@ -104,7 +110,7 @@ class NetworkRun:
 
     def ensemble(self, members: list[Params]) -> Ensemble:
         """These members as a predictor."""
-        settings = dataclasses.replace(self.config.model, embeddings="")
+        settings = dataclasses.replace(self.config.model, embeddings="", precision="float32")
         return Ensemble(self.network, settings, members, self.priors)
 
     def finish(self, members: list[Params]) -> tuple[Ensemble, HeldOut]:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int8
 
@@ -50,11 +51,11 @@ def augment(step: Step) -> Augmented:
     own, same = own.reshape(-1, LANE, 1), jnp.eye(LANE)
     blend = Blend(own * same + (1 - own) * jnp.roll(same, 1, 1))
 
-    batch, hours, _ = inputs.sequence.shape
     draws = noise.uniform(seeds, "variables", inputs.summaries.shape[-1])
     kept = (draws >= step.model.variable_dropout).astype(jnp.float32)[:, None]
+    apart = jax.lax.optimization_barrier  # On a CPU, the product is vectorised only on its own.
     mixed = Inputs(
-        blend(inputs.sequence.reshape(batch, 2 * hours, -1) * kept).reshape(batch, hours, -1),
+        blend(apart(inputs.sequence * apart(jnp.tile(kept, 2)))),
         jnp.maximum(inputs.lengths, blended * of_next(inputs.lengths)),
         blend(inputs.summaries * kept),
         blend(inputs.statics),

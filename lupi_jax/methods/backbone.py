@@ -29,9 +29,10 @@ def encode(
     """g from pooled recurrent states, summaries and statics. `seeds` turns dropout on."""
     pooled = recurrent.pool_states(*_states(params, inputs.sequence, inputs.lengths, model, seeds))
     features = jnp.concatenate([pooled, inputs.table()], -1)
-    if seeds is not None:
-        features = noise.dropout(features, seeds, "features", model.dropout)
-    return layers.residual(params["mix"], features, learned=pooled.shape[1])
+    if seeds is None:
+        return layers.residual(params["mix"], features)
+    features = noise.dropout(features, seeds, "features", model.dropout)
+    return layers.residual(params["mix"], features, model.operands, pooled.shape[1])
 
 
 def init_plain(start: Start) -> Params:
@@ -60,7 +61,10 @@ def _states(
     batch, hours, features = sequence.shape
     span = model.hours_per_step
     steps = jnp.pad(sequence, ((0, 0), (0, -hours % span), (0, 0)))
-    steps = steps.reshape(batch, -1, span * features).astype(model.precision)
+    steps = steps.reshape(batch, -1, span * features)
     lengths = -(-lengths // span)
     weights = recurrent.CellWeights(**params["cell"])
-    return recurrent.encode(model.cell, weights, steps, kernel=seeds is not None), lengths
+    kernel = seeds is not None
+    return recurrent.encode(
+        model.cell, weights, steps, dtype=model.operands, kernel=kernel
+    ), lengths

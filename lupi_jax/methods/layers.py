@@ -1,13 +1,12 @@
 """Linear layers and their starting weights, which NumPy draws so that nothing compiles for them."""
 
-import functools
-
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
 from lupi_jax.methods.base import Params, Start
 from lupi_jax.nn.cells import CELLS
+from lupi_jax.nn.products import product
 from lupi_jax.nn.recurrent import CellWeights
 
 
@@ -27,9 +26,11 @@ def init_head(rng: np.random.Generator, inputs: int, shares: Float[Array, "outpu
     return {"kernel": draw(rng, inputs, len(shares)), "bias": np.log(clipped / (1 - clipped))}
 
 
-def linear(layer: Params, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+def linear(
+    layer: Params, x: Float[Array, "*batch inputs"], dtype: str | None = None
+) -> Float[Array, "*batch outputs"]:
     """x W + b."""
-    return x @ layer["kernel"] + layer["bias"]
+    return product(x, layer["kernel"], dtype) + layer["bias"]
 
 
 def init_residual(rng: np.random.Generator, inputs: int, hidden: int, outputs: int) -> Params:
@@ -42,23 +43,15 @@ def init_residual(rng: np.random.Generator, inputs: int, hidden: int, outputs: i
 
 
 def residual(
-    layers: Params, x: Float[Array, "batch inputs"], learned: int | None = None
+    layers: Params,
+    x: Float[Array, "batch inputs"],
+    dtype: str | None = None,
+    learned: int | None = None,
 ) -> Float[Array, "batch outputs"]:
-    """A linear map plus a hidden GELU layer. Inputs after the first `learned` get no gradient."""
-    hidden = _product(learned, x, layers["up"]["kernel"]) + layers["up"]["bias"]
-    return _product(learned, x, layers["direct"]) + linear(layers["down"], jax.nn.gelu(hidden))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _product(learned: int | None, x: Array, kernel: Array) -> Array:
-    return x @ kernel
-
-
-@_product.defjvp
-def _product_jvp(learned: int | None, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # XLA would compute the gradient of every column of x, and then drop those of the data.
-    (x, kernel), (d_x, d_kernel) = primals, tangents
-    return x @ kernel, d_x[:, :learned] @ kernel[:learned] + x @ d_kernel
+    """A linear map plus a hidden GELU layer. `dtype` and `learned` are as in `product`."""
+    hidden = product(x, layers["up"]["kernel"], dtype, learned=learned) + layers["up"]["bias"]
+    direct = product(x, layers["direct"], dtype, learned=learned)
+    return direct + linear(layers["down"], jax.nn.gelu(hidden), dtype)
 
 
 def init_cell(start: Start, features: int) -> Params:

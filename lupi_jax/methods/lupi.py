@@ -10,6 +10,7 @@ from lupi_jax.methods import backbone, layers
 from lupi_jax.methods.augment import augment, known_label_loss
 from lupi_jax.methods.base import Method, Params, Priors, Start, Stays, Step, Terms
 from lupi_jax.nn import matching, noise
+from lupi_jax.nn.products import product
 from lupi_jax.settings.model import ModelSettings
 
 
@@ -27,21 +28,25 @@ def init(start: Start) -> Params:
 
 
 def retrieve(
-    params: Params, priors: Priors, encoded: Float[Array, "batch width"]
+    params: Params, priors: Priors, encoded: Float[Array, "batch width"], dtype: str | None = None
 ) -> tuple[Float[Array, "batch concepts"], Float[Array, "batch width"]]:
     """The concepts' logits, and the augmented representation phi."""
     embedding = params["embedding"]
     bias = jnp.where(priors.concepts > 0, params["concept_bias"], -1e9)
-    logits = matching.bilinear_logits(encoded, embedding, params["projection"], bias)
+    logits = matching.bilinear_logits(encoded, embedding, params["projection"], bias, dtype=dtype)
     gain = params["gain"] * priors.mean_concepts / 2
-    return logits, matching.augment_centred(encoded, matching.match(logits), embedding, bias, gain)
+    weights = matching.match(logits)
+    return logits, matching.augment_centred(encoded, weights, embedding, bias, gain, dtype=dtype)
 
 
 def read_concepts(
-    params: Params, priors: Priors, present: Float[Array, "batch concepts"]
+    params: Params,
+    priors: Priors,
+    present: Float[Array, "batch concepts"],
+    dtype: str | None = None,
 ) -> Float[Array, "batch width"]:
     """Where true concepts lie in the space of phi. `present` is scaled as by `rescaled`."""
-    return (present - priors.concepts) @ params["embedding"] / 4
+    return product(present - priors.concepts, params["embedding"], dtype) / 4
 
 
 def rescaled(priors: Priors, concepts: Array) -> Float[Array, "batch concepts"]:
@@ -74,17 +79,17 @@ def batch_contrast(step: Step, points: Float[Array, "batch width"], squared: boo
 def loss(params: Params, step: Step) -> Terms:
     """Labels, matching, teacher and contrastive terms. A term of weight 0 is not computed."""
     priors, weights, concepts = step.priors, step.loss, step.batch.data.concepts
-    mixed = augment(step)
+    mixed, dtype = augment(step), step.model.operands
     encoded = backbone.encode(params["encoder"], mixed.inputs, step.model, step.batch.seeds)
-    logits, phi = retrieve(params, priors, encoded)
-    terms = {"labels": weights.labels * mixed.label_loss(layers.linear(params["head"], phi))}
+    logits, phi = retrieve(params, priors, encoded, dtype)
+    terms = {"labels": weights.labels * mixed.label_loss(layers.linear(params["head"], phi, dtype))}
     if weights.matching:
         scale = weights.matching * priors.label_count / priors.concept_count
         terms["matching"] = scale * losses.matching_loss(logits, mixed.blend(concepts))
     if weights.teacher:
         present = rescaled(priors, concepts)
         present = noise.dropout(present, step.batch.seeds, "concepts", weights.concept_dropout)
-        taught = layers.linear(params["head"], read_concepts(params, priors, present))
+        taught = layers.linear(params["head"], read_concepts(params, priors, present, dtype), dtype)
         terms["teacher"] = weights.teacher * concepts.any(-1) * known_label_loss(taught, step)
     if weights.contrastive:
         contrast = batch_contrast(step, matching.unit_length(phi), squared=True)

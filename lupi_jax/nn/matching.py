@@ -1,8 +1,14 @@
-"""Concept embedding, matching and retrieval (Eq. 3 and 5), over the whole vocabulary at once."""
+"""Concept embedding, matching and retrieval (Eq. 3 and 5), over the whole vocabulary at once.
+
+A `dtype` is what the operands of the matrix products are rounded to, as in `products.product`.
+"""
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
+
+from lupi_jax.nn.products import product
 
 
 def embed_concepts(
@@ -28,9 +34,11 @@ def bilinear_logits(
     embedding: Float[Array, "concepts width"],
     projection: Float[Array, "width width"],
     bias: Float[Array, "concepts"],
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Float[Array, "*batch concepts"]:
     """The default's scores, g A E^T + b, with which each stay ranks the concepts in its own way."""
-    return jnp.einsum("...k,dk->...d", encoded @ projection, embedding) + bias
+    return product(product(encoded, projection, dtype), embedding, dtype, transposed=True) + bias
 
 
 def match(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
@@ -44,9 +52,11 @@ def augment(
     encoded: Float[Array, "*batch width"],
     weights: Float[Array, "*batch concepts"],
     embedding: Float[Array, "concepts width"],
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Float[Array, "*batch width"]:
     """Eq. 5, phi = g + mu E: the stay's encoding plus the concepts that it retrieves."""
-    return encoded + weights @ embedding
+    return encoded + product(weights, embedding, dtype)
 
 
 def augment_centred(
@@ -55,12 +65,14 @@ def augment_centred(
     embedding: Float[Array, "concepts width"],
     bias: Float[Array, "concepts"],
     gain: Float[Array, ""] | float,
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Float[Array, "*batch width"]:
     """The default's Eq. 5, phi = g / 10 + gain (mu - softmax(b)) E.
 
     Subtracting the prior leaves only what is particular to the stay.
     """
-    return augment(0.1 * encoded, gain * (weights - match(bias)), embedding)
+    return augment(0.1 * encoded, gain * (weights - match(bias)), embedding, dtype=dtype)
 
 
 def unit_length(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from lupi_jax.nn import hopper
+from lupi_jax.nn import hopper, products
 from lupi_jax.nn.cells import CELLS, Blocks, Cell
 
 
@@ -26,6 +27,7 @@ def encode(
     inputs: Float[Array, "batch time features"],
     lengths: Int[Array, "batch"] | None = None,
     *,
+    dtype: DTypeLike | None = None,
     kernel: bool = False,
 ) -> Float[Array, "time batch units"]:
     """Runs a recurrent cell over padded sequences, from a zero state.
@@ -33,10 +35,11 @@ def encode(
     Args:
         cell: "gru" or "lstm".
         weights: The cell's weights.
-        inputs: The sequences, padded at the end. Matrix products take their operands in the dtype
-            of `inputs`; states and sums are kept in at least float32.
+        inputs: The sequences, padded at the end.
         lengths: The steps that each sequence really has. What follows them, even a NaN, reaches
             neither an earlier output nor a gradient.
+        dtype: What the operands of matrix products are rounded to; by default the dtype of
+            `inputs`. States and sums are kept in at least float32.
         kernel: Whether to run as one GPU kernel wherever `hopper.serves`. The arrays must then be
             on the GPU, sharded only by `shard_map`, and differentiated at most once.
 
@@ -49,7 +52,8 @@ def encode(
         inputs = jnp.where(_within(len(inputs), lengths), inputs, 0)
     # Under shard_map this makes the weights vary over the inputs' axes, as their gradients do.
     zero = jnp.zeros_like(inputs, jnp.promote_types(inputs.dtype, jnp.float32), shape=())
-    return _scan(CELLS[cell], kernel, CellWeights(*(w + zero for w in weights)), inputs)
+    weights = CellWeights(*(w + zero for w in weights))
+    return _scan(CELLS[cell], kernel, inputs.dtype if dtype is None else dtype, weights, inputs)
 
 
 def last_state(
@@ -85,11 +89,6 @@ def _hoists(inputs: Float[Array, "time batch features"]) -> bool:
     return jax.default_backend() != "cpu" or not isinstance(batch, int) or batch <= 64
 
 
-def _dot(left: Array, right: Array, dtype: Any) -> Array:
-    wide = jnp.promote_types(dtype, jnp.float32)
-    return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=wide)
-
-
 def _blocks(x: Array | Blocks, units: int) -> Blocks:
     return x if isinstance(x, tuple) else tuple(jnp.split(x, x.shape[-1] // units, -1))
 
@@ -112,24 +111,33 @@ def _recur(
         return None, hopper.scan(step, matrix, vectors, start, xs, reverse)
 
     def product(blocks: Blocks) -> Blocks:
-        return _blocks(_dot(jnp.concatenate(blocks, -1), matrix, matrix.dtype), min(matrix.shape))
+        joined = jnp.concatenate(blocks, -1)
+        return _blocks(products.dot(joined, matrix, matrix.dtype), min(matrix.shape))
 
     return jax.lax.scan(functools.partial(step, product, vectors), start, xs, reverse=reverse)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
 def _scan(
-    cell: Cell, kernel: bool, weights: CellWeights, inputs: Float[Array, "time batch features"]
+    cell: Cell,
+    kernel: bool,
+    dtype: DTypeLike,
+    weights: CellWeights,
+    inputs: Float[Array, "time batch features"],
 ) -> Float[Array, "time batch units"]:
-    return _forward(cell, kernel, weights, inputs)[0]
+    return _forward(cell, kernel, dtype, weights, inputs)[0]
 
 
 def _forward(
-    cell: Cell, kernel: bool, weights: CellWeights, inputs: Float[Array, "time batch features"]
+    cell: Cell,
+    kernel: bool,
+    dtype: DTypeLike,
+    weights: CellWeights,
+    inputs: Float[Array, "time batch features"],
 ) -> tuple[Float[Array, "time batch units"], Any]:
-    dot = functools.partial(_dot, dtype=inputs.dtype)
+    dot = functools.partial(products.dot, dtype=dtype)
     hoist = _hoists(inputs)
-    w_input, w_hidden = weights.input.astype(inputs.dtype), weights.hidden.astype(inputs.dtype)
+    w_input, w_hidden = (products.narrow(w, dtype) for w in weights[:2])
     biases = tuple(jnp.split(weights.bias, 4))
 
     def step(product: Callable, biases: Blocks, state: Blocks, x: Any) -> tuple[Blocks, Any]:
@@ -145,12 +153,16 @@ def _forward(
 
 
 def _backward(
-    cell: Cell, kernel: bool, residuals: Any, d_outputs: Float[Array, "time batch units"]
+    cell: Cell,
+    kernel: bool,
+    dtype: DTypeLike,
+    residuals: Any,
+    d_outputs: Float[Array, "time batch units"],
 ) -> tuple[CellWeights, Float[Array, "time batch features"]]:
     weights, inputs, states, saved = residuals
-    dot = functools.partial(_dot, dtype=inputs.dtype)
+    sum_outer = functools.partial(products.sum_outer, dtype=dtype)
     hoist = _hoists(inputs)
-    back_input, back_hidden = (w.T.astype(inputs.dtype) for w in weights[:2])
+    back_input, back_hidden = (products.transpose(w, dtype) for w in weights[:2])
 
     def fused(blocks: Blocks) -> tuple[Array, Array]:
         """The gradients of the input product and of the hidden product."""
@@ -162,9 +174,9 @@ def _backward(
         x, h, blocks = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (x, h, blocks))
         d_input, d_hidden = fused(blocks)
         # A column of ones makes the product sum the biases' gradients too.
-        with_bias = dot(jnp.pad(x, ((0, 0), (0, 1)), constant_values=1).T, d_input)
+        with_bias = sum_outer(jnp.pad(x, ((0, 0), (0, 1)), constant_values=1), d_input)
         bias = [with_bias[-1], *(block.sum(0) for block in blocks[cell.gates :])]
-        return CellWeights(with_bias[:-1], dot(h.T, d_hidden), jnp.concatenate(bias))
+        return CellWeights(with_bias[:-1], sum_outer(h, d_hidden), jnp.concatenate(bias))
 
     def step(product: Callable, _: Blocks, d_state: Blocks, at: Any) -> tuple[Blocks, Blocks]:
         d_output, state, kept = at
@@ -188,7 +200,7 @@ def _backward(
             summing_step, back_hidden, (), start, (inputs, xs), reverse=True
         )
     # Where the inputs are data, the compiler drops this product and the stack that feeds it.
-    return total, dot(fused(blocks)[0], back_input).astype(inputs.dtype)
+    return total, products.dot(fused(blocks)[0], back_input, dtype).astype(inputs.dtype)
 
 
 _scan.defvjp(_forward, _backward)

@@ -37,8 +37,16 @@ class ModelSettings:
         True, "Whether, in refining, a rare ICD code borrows from the others of its chapter."
     )
     precision: str = option(
-        "float32", "Operands of the cell's matrix products.", choices=("float32", "bfloat16")
+        "auto",
+        "Operands of the large matrix products in training. `auto` is bfloat16 for runs of 1,000 "
+        "steps or more on a CPU that has instructions for it.",
+        choices=("auto", "float32", "bfloat16"),
     )
+
+    @property
+    def operands(self) -> str | None:
+        """The dtype that `precision` rounds to, if it does."""
+        return "bfloat16" if self.precision == "bfloat16" else None
 
 
 @dataclass(frozen=True)

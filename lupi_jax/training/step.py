@@ -24,6 +24,10 @@ Loss = Callable[[Any, Any, Batch, Gather], dict[str, Float[Array, "batch"]]]
 CLIP_NORM = 5.0
 WARM_UP = 0.05
 
+# Each core is a device, so no loop is shared out among threads. And barriers stay until operations
+# have been fused, which keeps apart those that are vectorised only on their own.
+_AS_WRITTEN = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander"}
+
 # A call's whole loop becomes one CUDA graph, in which independent kernels run side by side.
 _ONE_GRAPH = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE,CONDITIONAL,"
@@ -48,7 +52,7 @@ class State(NamedTuple):
 
 
 def optimiser(schedule: Schedule) -> optax.GradientTransformation:
-    """Clipped AdamW with linear warm-up and cosine decay. Matrices decay; biases do not."""
+    """AdamW with linear warm-up and cosine decay. Matrices decay; biases do not."""
 
     def rate(step: Any) -> Array:
         done = (step + 0.5) / schedule.steps
@@ -60,32 +64,33 @@ def optimiser(schedule: Schedule) -> optax.GradientTransformation:
     def matrices(params: Any) -> Any:
         return jax.tree.map(lambda p: p.ndim > 1, params)
 
-    def clip(grads: Any, _: Any) -> Any:
-        # Optax's clipping divides each entry, which XLA does in a pass of its own.
-        return optax.tree.scale(CLIP_NORM / jnp.maximum(optax.tree.norm(grads), CLIP_NORM), grads)
-
-    return optax.chain(
-        optax.stateless(clip),
-        optax.adamw(rate, weight_decay=schedule.weight_decay, mask=matrices),
-    )
+    adamw = optax.adamw(rate, weight_decay=schedule.weight_decay, mask=matrices)
+    return optax.chain(optax.identity(), adamw)  # Checkpoints hold its state in second place.
 
 
-def _sum_over_devices(tree: Any) -> Any:
-    """`psum` of one joined array, because the devices wait for each other once for each array."""
-    if jax.lax.axis_size("data") == 1:
-        return jax.lax.psum(tree, "data")
-    joined, split = ravel_pytree(tree)
-    return split(jax.lax.psum(joined, "data"))
+def _clipped_sum(grads: Any, axes: tuple[str, ...]) -> Any:
+    """The sum of the devices' gradients, with a norm of at most `CLIP_NORM`."""
+    # The devices wait for each other once for each array that they sum, so there is only one.
+    joined, split = ravel_pytree(grads) if axes else (grads, lambda tree: tree)
+    joined = jax.lax.psum(joined, axes)
+    # Optax's clipping divides each entry, which XLA does in a pass of its own.
+    scale = CLIP_NORM / jnp.maximum(optax.tree.norm(joined), CLIP_NORM)
+    return optax.tree.scale(scale, split(joined))
 
 
-def mean_gradients(
-    loss: Loss, params: Any, constants: Any, batch: Batch, examples: Float[Array, ""]
-) -> tuple[Any, Any]:
-    """Inside `shard_map`: the gradient of the mean loss, and each term's mean.
+def _gradients(
+    loss: Loss,
+    axes: tuple[str, ...],
+    params: Any,
+    constants: Any,
+    batch: Batch,
+    examples: Float[Array, ""],
+) -> tuple[Any, dict[str, Array]]:
+    """The clipped gradient of the mean loss, and this device's share of each term's mean.
 
-    `examples` is the number of valid slots on all devices together.
+    `examples` is the number of valid slots on all the devices of `axes` together.
     """
-    gather = functools.partial(jax.lax.all_gather, axis_name="data", tiled=True)
+    gather = functools.partial(jax.lax.all_gather, axis_name=axes, tiled=True)
 
     def share(params: Any) -> tuple[Array, dict[str, Array]]:
         terms = loss(params, constants, batch, gather)
@@ -94,8 +99,8 @@ def mean_gradients(
         return means.sum(), dict(zip(terms, means, strict=True))
 
     # Without the cast, `grad` would sum over devices itself, once for each use of a weight.
-    params = jax.lax.pcast(params, "data", to="varying")
-    return _sum_over_devices(jax.grad(share, has_aux=True)(params))
+    grads, terms = jax.grad(share, has_aux=True)(jax.lax.pcast(params, axes, to="varying"))
+    return _clipped_sum(grads, axes), terms
 
 
 def _at(tree: Any, *index: Array) -> Any:
@@ -109,6 +114,8 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
     f takes the first `count` steps of `batches`, whose axes are members, steps and slots. It
     consumes `state`.
     """
+    # On a CPU, even a sum over one device copies its arrays.
+    axes = ("data",) if layout.mesh.shape["data"] > 1 else ()
 
     def member(
         state: State, fixed: Any, batch_at: Callable[[Array], Batch], count: Array
@@ -117,7 +124,7 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
 
         @jax.jit  # Traced once, for both of its uses.
         def gradients(params: Any, index: Any) -> tuple[Any, Any]:
-            return mean_gradients(loss, params, constants, batch_at(index), examples[index])
+            return _gradients(loss, axes, params, constants, batch_at(index), examples[index])
 
         def step(index: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
             (params, moments), sums = carry
@@ -127,13 +134,13 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
             return state, jax.tree.map(jnp.add, sums, terms)
 
         names = jax.eval_shape(gradients, state.params, count)[1]
-        zeros = dict.fromkeys(names, jnp.zeros_like(schedule.learning_rate))
-        return jax.lax.fori_loop(0, count, step, (state, zeros))
+        zero = jax.lax.pcast(jnp.zeros_like(schedule.learning_rate), axes, to="varying")
+        return jax.lax.fori_loop(0, count, step, (state, dict.fromkeys(names, zero)))
 
     def members(
         state: State, constants: Any, schedule: Schedule, batches: Batch, count: Array
     ) -> tuple[State, dict[str, Array]]:
-        examples = jax.lax.psum(batches.valid.sum(-1, dtype=jnp.float32), "data")
+        examples = jax.lax.psum(batches.valid.sum(-1, dtype=jnp.float32), axes)
         fixed = constants, schedule, examples
 
         def vectorised(state: State, fixed: Any, own: Batch) -> tuple[State, dict[str, Array]]:
@@ -146,9 +153,21 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
             return jax.tree.map(lambda every, new: every.at[m].set(new), state, own), sums
 
         if jax.default_backend() == "cpu":  # One member's weights then stay in the cache.
-            return jax.lax.scan(in_turn, state, jnp.arange(len(examples)))
-        return jax.vmap(vectorised)(state, fixed, batches)
+            state, sums = jax.lax.scan(in_turn, state, jnp.arange(len(examples)))
+        else:
+            state, sums = jax.vmap(vectorised)(state, fixed, batches)
+        return state, jax.lax.psum(sums, axes)
 
-    specs = (BY_MEMBER, BY_MEMBER, BY_MEMBER, BY_MEMBER_AND_SLOT, PartitionSpec())
+    specs = (
+        BY_MEMBER,
+        BY_MEMBER,
+        BY_MEMBER,
+        BY_MEMBER_AND_SLOT if axes else BY_MEMBER,
+        PartitionSpec(),
+    )
     sharded = jax.shard_map(members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER)
-    return jax.jit(sharded, donate_argnums=0, compiler_options=compiler_options(gpu=_ONE_GRAPH))
+    return jax.jit(
+        sharded,
+        donate_argnums=0,
+        compiler_options=compiler_options(cpu=_AS_WRITTEN, gpu=_ONE_GRAPH),
+    )

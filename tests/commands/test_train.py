@@ -9,9 +9,11 @@ from tensorboardX.proto.event_pb2 import Event
 
 import lupi_jax
 from lupi_jax.commands.inputs import training_cohort
+from lupi_jax.commands.workdir import default_workdir
 from lupi_jax.data.splits import split_cohort
 from lupi_jax.fitting.dataset import Dataset
 from lupi_jax.fitting.runs import fit, plan_run
+from lupi_jax.settings.config import Config
 from lupi_jax.training import checkpoints
 from lupi_jax.training.loop import Saving
 from tests.support import ROOT, files, flags, simulate, tiny, weights, wide_run, write
@@ -61,6 +63,21 @@ def test_a_finished_run_is_left_alone_and_no_other_takes_its_workdir(
     status, output = cli(*flags(write(changed, tmp_path / "data")), "--workdir", trained)
     assert status == 2 and "data have changed" in output
     assert files(trained) == before
+
+
+def test_a_run_begun_in_float32_goes_on_by_default_but_is_not_the_default_run(
+    trained, cohort, cli, tmp_path
+):
+    assert default_workdir("train", Config()).name == "cohort-lupi-dc09d84b"  # As in 0.2.0.
+    exact = {"model.precision": "float32"}
+    assert default_workdir("train", tiny(exact)) != default_workdir("train", tiny())
+    status, output = cli(*flags(cohort, exact), "--workdir", trained)
+    assert status == 2 and "precision was 'auto'" in output
+
+    record = shutil.copytree(trained, tmp_path / "run") / "config.json"
+    record.write_text(record.read_text().replace('"precision": "auto"', '"precision": "float32"'))
+    status, output = cli(*flags(cohort), "--workdir", record.parent)
+    assert status == 0 and "holds this run, finished" in output
 
 
 def test_a_folder_of_other_files_is_not_written_over(cohort, cli, tmp_path):

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from scipy.special import expit, log_softmax, softmax
 
 import lupi_jax
@@ -74,6 +75,45 @@ def test_the_default_loss_is_the_documented_one(dataset):
     np.testing.assert_allclose(terms["teacher"], head_loss(taught) * x.any(1), rtol=1e-4)
     expected = -3 * 3 / 6 * (x * log_softmax(logits, 1)).sum(1)
     np.testing.assert_allclose(terms["matching"], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model.units": 1, "model.width": 1, "model.hidden": 1},
+        {"model.units": 9, "model.width": 17, "model.hidden": 3, "model.cell": "lstm"},
+        {"method": "paper", "model.embedding_start": "random"},
+    ],
+    ids=["smallest", "odd", "paper"],
+)
+def test_bfloat16_gives_the_gradient_of_float32_up_to_its_rounding(changes, dataset):
+    def gradient(precision):
+        run, p, batch = one_batch(dataset, changes | {"model.precision": precision})
+        objective = Objective(run.method, run.config.model, run.config.loss)
+        slope = jax.grad(lambda *args: sum(objective(*args, lambda x: x).values()).mean())
+        return ravel_pytree(jax.jit(slope)(p, run.priors, batch))[0]
+
+    exact = gradient("float32")
+    assert 0 < np.linalg.norm(gradient("bfloat16") - exact) < 0.03 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(
+    ("asked", "epochs", "pays", "used"),
+    [
+        ("auto", 1000, True, "bfloat16"),
+        ("auto", 1000, False, "float32"),
+        ("auto", 2, True, "float32"),
+        ("float32", 1000, True, "float32"),
+        ("bfloat16", 2, False, "bfloat16"),
+    ],
+)
+def test_only_a_long_run_picks_bfloat16_and_every_model_predicts_in_float32(
+    asked, epochs, pays, used, dataset, monkeypatch
+):
+    monkeypatch.setattr("lupi_jax.fitting.networks.bfloat16_pays", lambda: pays)
+    run = NetworkRun(dataset, tiny({"model.precision": asked, "training.epochs": epochs}))
+    assert run.config.model.precision == used
+    assert run.ensemble([]).settings.precision == "float32"
 
 
 @pytest.mark.parametrize("term", ["matching", "teacher", "contrastive"])

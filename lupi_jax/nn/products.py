@@ -1,0 +1,137 @@
+"""Matrix products that may round their operands to a narrower dtype, and sum in float32 or wider.
+
+A CPU with bfloat16 instructions multiplies such operands twice as fast, but only if they reach
+XLA's library in the forms that are used here. Otherwise XLA widens them again, or spends longer on
+converting them than the product saves.
+"""
+
+import contextlib
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+
+def bfloat16_pays() -> bool:
+    """Whether JAX computes on a CPU with bfloat16 instructions, and full precision is not set."""
+    asked = jax.config.values["jax_default_matmul_precision"]
+    return jax.default_backend() == "cpu" and asked in (None, "default") and _has_instructions()
+
+
+@functools.cache
+def _has_instructions() -> bool:
+    with contextlib.suppress(OSError):
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    return False
+
+
+def _is_cpu_half(dtype: DTypeLike | None) -> bool:
+    return jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() == "cpu"
+
+
+def narrow(x: Float[Array, "*shape"], dtype: DTypeLike | None) -> Float[Array, "*shape"]:
+    """`x.astype(dtype)`. None leaves it as it is."""
+    if _is_cpu_half(dtype) and x.dtype == jnp.float32:
+        return _to_bfloat16(x)
+    return x if dtype is None else x.astype(dtype)
+
+
+@jax.custom_jvp
+def _to_bfloat16(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    # XLA converts one number at a time. This rounds in the same way, and is vectorised.
+    bits = jax.lax.bitcast_convert_type(jax.lax.reduce_precision(x, 8, 7), jnp.uint32)
+    return jax.lax.bitcast_convert_type((bits >> 16).astype(jnp.uint16), jnp.bfloat16)
+
+
+_to_bfloat16.defjvps(lambda tangent, rounded, _: tangent.astype(rounded.dtype))
+
+
+def transpose(x: Float[Array, "m n"], dtype: DTypeLike | None) -> Float[Array, "n m"]:
+    """`narrow(x.T, dtype)`."""
+    if not _is_cpu_half(dtype):
+        return narrow(x, dtype).T
+    # The library takes no transposed left operand, so the transpose is made in memory. That goes
+    # one number at a time, and the barrier keeps the rounding out of it.
+    return with_layout_constraint(jax.lax.optimization_barrier(narrow(x, dtype)).T, Layout((0, 1)))
+
+
+def dot(
+    left: Float[Array, "*rows inner"],
+    right: Float[Array, "_ _"],
+    dtype: DTypeLike | None,
+    transposed: bool = False,
+) -> Float[Array, "*rows columns"]:
+    """`left @ right`, or `left @ right.T`. Use `product` where its gradient must be fast too."""
+    # XLA would fold a neighbouring transpose into the product, and then fail to run it.
+    apart = jax.lax.optimization_barrier if _is_cpu_half(dtype) else lambda x: x
+    left, right = apart(narrow(left, dtype)), apart(narrow(right, dtype))
+    wide = jnp.result_type(left, right, jnp.float32)
+    axes = ((left.ndim - 1,), (int(transposed),)), ((), ())
+    return apart(jax.lax.dot_general(left, right, axes, preferred_element_type=wide))
+
+
+def sum_outer(
+    left: Float[Array, "*rows m"], right: Float[Array, "*rows n"], dtype: DTypeLike | None
+) -> Float[Array, "m n"]:
+    """The sum of the rows' outer products, which is the gradient of a matrix of weights."""
+    left, right = (x.reshape(-1, x.shape[-1]) for x in (left, right))
+    return dot(transpose(left, dtype), right, dtype)
+
+
+def product(
+    x: Float[Array, "*rows inputs"],
+    weights: Float[Array, "_ _"],
+    dtype: DTypeLike | None = None,
+    *,
+    transposed: bool = False,
+    learned: int | None = None,
+) -> Float[Array, "*rows outputs"]:
+    """`x @ weights`, or `x @ weights.T`.
+
+    Args:
+        x: The inputs.
+        weights: A matrix.
+        dtype: What the operands are rounded to, here and in the gradient's products.
+        transposed: Whether `weights` has a row for each output.
+        learned: How many leading columns of `x` get a gradient. XLA would compute all of them,
+            and then drop those of the data.
+    """
+    if dtype is None and learned is None:
+        return jnp.einsum("...k,nk->...n" if transposed else "...k,kn->...n", x, weights)
+    # Under shard_map this makes the weights vary over the axes of x, as their gradient does.
+    return _product(x, weights + jnp.zeros_like(x, shape=()), dtype, transposed, learned)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _product(
+    x: Array, weights: Array, dtype: DTypeLike | None, transposed: bool, learned: int | None
+) -> Array:
+    return dot(x, weights, dtype, transposed)
+
+
+def _forward(
+    x: Array, weights: Array, dtype: DTypeLike | None, transposed: bool, _: int | None
+) -> tuple[Array, tuple[Array, Array]]:
+    return dot(x, weights, dtype, transposed), (x, weights)
+
+
+def _backward(
+    dtype: DTypeLike | None,
+    transposed: bool,
+    learned: int | None,
+    saved: tuple[Array, Array],
+    grad: Array,
+) -> tuple[Array, Array]:
+    x, weights = saved
+    part = weights[:, :learned] if transposed else weights[:learned]
+    d_x = dot(grad, part, dtype, not transposed)
+    d_x = jnp.pad(d_x, [(0, whole - made) for whole, made in zip(x.shape, d_x.shape, strict=True)])
+    d_weights = sum_outer(grad, x, dtype) if transposed else sum_outer(x, grad, dtype)
+    return d_x.astype(x.dtype), d_weights.astype(weights.dtype)
+
+
+_product.defvjp(_forward, _backward)
