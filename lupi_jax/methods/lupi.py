@@ -64,6 +64,8 @@ def batch_contrast(step: Step, points: Float[Array, "batch width"], squared: boo
     gathered = step.gather(jnp.hstack([tags, points, labels]))
     all_tags, all_points, all_labels = jnp.split(gathered, [1, 1 + points.shape[1]], 1)
     all_tags, all_labels = jax.lax.stop_gradient((all_tags.T, all_labels))
+    # On a CPU, comparing the tags is vectorised only once they lie side by side.
+    tags, all_tags = jax.lax.optimization_barrier((tags, all_tags))
     return losses.contrastive_loss(
         points,
         all_points,
