@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float32
+from jaxtyping import Array, Float32, Int
 
 from lupi_jax.methods.base import Method, Params, Priors, Stays
 from lupi_jax.methods.neural import NEURAL
@@ -21,41 +21,56 @@ from lupi_jax.threads import cores
 from lupi_jax.xla import compiler_options
 
 
+def _group_shape() -> tuple[int, int]:
+    """The blocks in a call, and the stays in a block."""
+    return (8, 8) if jax.default_backend() == "cpu" else (1, 512)
+
+
 @functools.cache
 def _compiled(function: Callable, *settings: Any) -> Callable:
+    """Returns f(weights, arrays, used), which applies `function` to the first `used` blocks."""
+
     @jax.default_matmul_precision("highest")  # So that an accelerator predicts what a CPU does.
-    def exact(*arrays: Any) -> Any:
-        return function(*arrays, *settings)
+    def by_blocks(weights: tuple, arrays: tuple, used: Int[Array, ""]) -> Array:
+        @jax.jit  # Traced once, for both of its uses.
+        def one(index: Array) -> Array:
+            return function(*weights, *jax.tree.map(lambda x: x[index], arrays), *settings)
 
-    return jax.jit(exact, compiler_options=compiler_options())
+        like = jax.eval_shape(one, used)
+        out = jnp.zeros((_group_shape()[0], *like.shape), like.dtype)
+        return jax.lax.fori_loop(0, used, lambda index, out: out.at[index].set(one(index)), out)
+
+    return jax.jit(by_blocks, compiler_options=compiler_options())
 
 
-def _in_blocks(calls: Sequence[Callable], *arrays: Any) -> Float32[np.ndarray, "calls stays out"]:
+def _in_blocks(calls: Sequence[Callable], arrays: tuple) -> Float32[np.ndarray, "calls stays out"]:
     """Applies each call to blocks of stays that have one fixed size.
 
     So it compiles once, and a stay's result does not depend, even in its last bit, on how many
-    other stays there are.
+    other stays there are. Small blocks keep one stay fast, and several in a call keep many fast.
     """
-    leaves, structure = jax.tree.flatten(arrays)
-    size, count = 8 if jax.default_backend() == "cpu" else 512, len(leaves[0])
+    (blocks, size), count = _group_shape(), len(jax.tree.leaves(arrays)[0])
 
-    def block(array: np.ndarray, start: int) -> np.ndarray:
-        part = array[start : start + size]
-        if len(part) == size:
-            return part
-        return np.concatenate([part, np.zeros((size - len(part), *part.shape[1:]), part.dtype)])
+    def group(start: int) -> tuple[tuple, np.int32]:
+        stays = min(count - start, blocks * size)
 
-    starts = range(0, max(count, 1), size)
-    blocks = [
-        jax.tree.unflatten(structure, [block(leaf, start) for leaf in leaves]) for start in starts
-    ]
-    if len(blocks) == 1:  # All are dispatched before the first is waited for.
-        return np.stack([call(*blocks[0]) for call in calls])[:, :count]
-    with ThreadPoolExecutor(min(cores(), 8)) as pool:
-        parts = list(
-            pool.map(lambda one: np.asarray(one[0](*one[1])), itertools.product(calls, blocks))
-        )
-    return np.reshape(parts, (len(calls), len(blocks) * size, -1))[:, :count]
+        def cut(array: np.ndarray) -> np.ndarray:
+            part = array[start : start + stays]
+            if stays < blocks * size:
+                part, given = np.zeros((blocks * size, *part.shape[1:]), part.dtype), part
+                part[:stays] = given
+            return part.reshape(blocks, size, *part.shape[1:])
+
+        return jax.tree.map(cut, arrays), np.int32(-(-stays // size))
+
+    groups = [group(start) for start in range(0, max(count, 1), blocks * size)]
+    if len(groups) == 1:  # All are dispatched before the first is waited for.
+        parts = [call(*groups[0]) for call in calls]
+    else:
+        with ThreadPoolExecutor(min(cores(), 8)) as pool:
+            pairs = itertools.product(calls, groups)
+            parts = list(pool.map(lambda one: np.asarray(one[0](*one[1])), pairs))
+    return np.stack(parts).reshape(len(calls), len(groups) * blocks * size, -1)[:, :count]
 
 
 def _apply(
@@ -65,7 +80,7 @@ def _apply(
     if not isinstance(jax.tree.leaves(arrays)[0], np.ndarray):
         return jnp.stack([function(*w, *arrays, *settings) for w in weights])
     compiled = _compiled(function, *settings)
-    return _in_blocks([functools.partial(compiled, *w) for w in weights], *arrays)
+    return _in_blocks([functools.partial(compiled, w) for w in weights], arrays)
 
 
 @dataclass(frozen=True)
