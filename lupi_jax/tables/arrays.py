@@ -15,12 +15,21 @@ def to_numpy(array: pa.Array, dtype: type[np.generic], null: Any = 0) -> np.ndar
     if not len(array):
         return np.empty(0, dtype)
     values = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
-    return np.where(to_mask(array.is_valid()), values, null) if array.null_count else values
+    return np.where(_bits(array, 0), values, null) if array.null_count else values
 
 
 def to_mask(array: pa.Array) -> np.ndarray:
     """A boolean array's values, with False for each null."""
-    return to_numpy(array.cast(pa.uint8()), np.uint8).astype(bool)
+    if not len(array):
+        return np.empty(0, bool)
+    return _bits(array, 1) & _bits(array, 0) if array.null_count else _bits(array, 1)
+
+
+def _bits(array: pa.Array, buffer: int) -> np.ndarray:
+    """One of the array's bitmaps. The first says which items are not null."""
+    skipped, first = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8)[skipped:]
+    return np.unpackbits(packed, count=first + len(array), bitorder="little")[first:].view(bool)
 
 
 def to_arrow(values: np.ndarray | Sequence[str]) -> pa.Array:
