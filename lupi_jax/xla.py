@@ -1,10 +1,12 @@
-"""Compiler options that make this package's code faster."""
+"""Compiler options and hints that make this package's code faster."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+
+Tree = TypeVar("Tree")
 
 CPU_OPTIONS = (
     # XLA stops at 256 bits even where there is AVX-512.
@@ -30,6 +32,14 @@ def compiler_options(
     elif jax.default_backend() == "gpu" and TUNED_FOR_GPU:
         options = (*GPU_OPTIONS, *(gpu or {}).items())
     return dict(options) if options and _accepted(options) else {}
+
+
+def apart(tree: Tree) -> Tree:
+    """On a CPU, keeps XLA from merging what makes these arrays with what reads them.
+
+    XLA drops such barriers before it fuses loops, unless `cse_barrier_expander` is disabled.
+    """
+    return jax.lax.optimization_barrier(tree) if jax.default_backend() == "cpu" else tree
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int8
 
@@ -11,6 +10,7 @@ from lupi_jax.data.features import Inputs
 from lupi_jax.methods.base import Step
 from lupi_jax.nn import noise
 from lupi_jax.training.batches import LANE
+from lupi_jax.xla import apart
 
 
 class Blend(NamedTuple):
@@ -53,9 +53,10 @@ def augment(step: Step) -> Augmented:
 
     draws = noise.uniform(seeds, "variables", inputs.summaries.shape[-1])
     kept = (draws >= step.model.variable_dropout).astype(jnp.float32)[:, None]
-    apart = jax.lax.optimization_barrier  # On a CPU, the product is vectorised only on its own.
+    # On a CPU, the product is vectorised only on its own.
+    sequence = apart(inputs.sequence * apart(jnp.tile(kept, 2)))
     mixed = Inputs(
-        blend(apart(inputs.sequence * apart(jnp.tile(kept, 2)))),
+        blend(sequence),
         jnp.maximum(inputs.lengths, blended * of_next(inputs.lengths)),
         blend(inputs.summaries * kept),
         blend(inputs.statics),

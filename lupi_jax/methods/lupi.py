@@ -12,6 +12,7 @@ from lupi_jax.methods.base import Method, Params, Priors, Start, Stays, Step, Te
 from lupi_jax.nn import matching, noise
 from lupi_jax.nn.products import product
 from lupi_jax.settings.model import ModelSettings
+from lupi_jax.xla import apart
 
 
 def init(start: Start) -> Params:
@@ -65,7 +66,7 @@ def batch_contrast(step: Step, points: Float[Array, "batch width"], squared: boo
     all_tags, all_points, all_labels = jnp.split(gathered, [1, 1 + points.shape[1]], 1)
     all_tags, all_labels = jax.lax.stop_gradient((all_tags.T, all_labels))
     # On a CPU, comparing the tags is vectorised only once they lie side by side.
-    tags, all_tags = jax.lax.optimization_barrier((tags, all_tags))
+    tags, all_tags = apart((tags, all_tags))
     return losses.contrastive_loss(
         points,
         all_points,

@@ -15,6 +15,8 @@ from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from lupi_jax.xla import apart
+
 
 def bfloat16_pays() -> bool:
     """Whether JAX computes on a CPU with bfloat16 instructions, and full precision is not set."""
@@ -56,7 +58,7 @@ def transpose(x: Float[Array, "m n"], dtype: DTypeLike | None) -> Float[Array, "
         return narrow(x, dtype).T
     # The library takes no transposed left operand, so the transpose is made in memory. That goes
     # one number at a time, and the barrier keeps the rounding out of it.
-    return with_layout_constraint(jax.lax.optimization_barrier(narrow(x, dtype)).T, Layout((0, 1)))
+    return with_layout_constraint(apart(narrow(x, dtype)).T, Layout((0, 1)))
 
 
 def dot(
@@ -67,11 +69,11 @@ def dot(
 ) -> Float[Array, "*rows columns"]:
     """`left @ right`, or `left @ right.T`. Use `product` where its gradient must be fast too."""
     # XLA would fold a neighbouring transpose into the product, and then fail to run it.
-    apart = jax.lax.optimization_barrier if _is_cpu_half(dtype) else lambda x: x
-    left, right = apart(narrow(left, dtype)), apart(narrow(right, dtype))
+    guard = apart if _is_cpu_half(dtype) else lambda x: x
+    left, right = guard(narrow(left, dtype)), guard(narrow(right, dtype))
     wide = jnp.result_type(left, right, jnp.float32)
     axes = ((left.ndim - 1,), (int(transposed),)), ((), ())
-    return apart(jax.lax.dot_general(left, right, axes, preferred_element_type=wide))
+    return guard(jax.lax.dot_general(left, right, axes, preferred_element_type=wide))
 
 
 def sum_outer(

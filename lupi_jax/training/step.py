@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
+from lupi_jax.threads import cores
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout
 from lupi_jax.xla import compiler_options
@@ -23,10 +24,6 @@ Loss = Callable[[Any, Any, Batch, Gather], dict[str, Float[Array, "batch"]]]
 
 CLIP_NORM = 5.0
 WARM_UP = 0.05
-
-# Each core is a device, so no loop is shared out among threads. And barriers stay until operations
-# have been fused, which keeps apart those that are vectorised only on their own.
-_AS_WRITTEN = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander"}
 
 # A call's whole loop becomes one CUDA graph, in which independent kernels run side by side.
 _ONE_GRAPH = {
@@ -166,8 +163,8 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
         PartitionSpec(),
     )
     sharded = jax.shard_map(members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER)
-    return jax.jit(
-        sharded,
-        donate_argnums=0,
-        compiler_options=compiler_options(cpu=_AS_WRITTEN, gpu=_ONE_GRAPH),
-    )
+    skipped = "cse_barrier_expander"  # See `xla.apart`.
+    if layout.mesh.size >= cores():  # No core is then free to share a device's loops.
+        skipped += ",cpu-parallel-task-assigner"
+    options = compiler_options(cpu={"xla_disable_hlo_passes": skipped}, gpu=_ONE_GRAPH)
+    return jax.jit(sharded, donate_argnums=0, compiler_options=options)
