@@ -34,6 +34,7 @@ def run(quick):
                 f"--config.data.root={simulated_cohort(50_000, concepts=100_000)}",
                 "--config.data.min_concept_stays=1",
                 "--config.training.epochs=1",
+                f"--config.model.precision={ours.config.model.precision}",  # That of a whole run.
                 f"--workdir={scratch}/run",
                 cache=Path(scratch),
             )
