@@ -61,7 +61,7 @@ def _states(
     batch, hours, features = sequence.shape
     span = model.hours_per_step
     steps = jnp.pad(sequence, ((0, 0), (0, -hours % span), (0, 0)))
-    steps = steps.reshape(batch, -1, span * features)
+    steps = steps.reshape(batch, -1, span * features).astype(jnp.float32)
     lengths = -(-lengths // span)
     weights = recurrent.CellWeights(**params["cell"])
     kernel = seeds is not None

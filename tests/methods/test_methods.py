@@ -116,6 +116,17 @@ def test_only_a_long_run_picks_bfloat16_and_every_model_predicts_in_float32(
     assert run.ensemble([]).settings.precision == "float32"
 
 
+@pytest.mark.parametrize("method", ["lupi", "paper"])
+def test_hours_stored_in_float16_are_computed_on_in_float32(method, dataset):
+    run, p, batch = one_batch(dataset, {"method": method, "model.embedding_start": "random"})
+    stays, sequence = batch.data, batch.data.inputs.sequence
+    assert sequence.dtype == np.float16
+    wide = stays._replace(inputs=stays.inputs._replace(sequence=sequence.astype("f")))
+    predict = jax.jit(run.method.predict, static_argnums=3)
+    found, expected = (predict(p, run.priors, x, run.config.model) for x in (stays, wide))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize("term", ["matching", "teacher", "contrastive"])
 def test_a_term_of_weight_zero_is_gone(term, dataset):
     run, p, batch = one_batch(dataset, {f"loss.{term}": 0})
