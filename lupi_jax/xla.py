@@ -34,10 +34,16 @@ def compiler_options(
     return dict(options) if options and _accepted(options) else {}
 
 
+def keeping_apart(threaded_loops: bool = True) -> dict[str, str]:
+    """The CPU's option that lets `apart` act on loops, and that can keep each on one thread."""
+    skipped = ["cse_barrier_expander", *([] if threaded_loops else ["cpu-parallel-task-assigner"])]
+    return {"xla_disable_hlo_passes": ",".join(skipped)}
+
+
 def apart(tree: Tree) -> Tree:
     """On a CPU, keeps XLA from merging what makes these arrays with what reads them.
 
-    XLA drops such barriers before it fuses loops, unless `cse_barrier_expander` is disabled.
+    XLA drops such barriers before it fuses loops, unless it is given `keeping_apart()`.
     """
     return jax.lax.optimization_barrier(tree) if jax.default_backend() == "cpu" else tree
 

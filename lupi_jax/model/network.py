@@ -18,7 +18,7 @@ from lupi_jax.model.refinement import Refinement, refine
 from lupi_jax.model.tabular import Linear
 from lupi_jax.settings.model import ModelSettings
 from lupi_jax.threads import cores
-from lupi_jax.xla import compiler_options
+from lupi_jax.xla import compiler_options, keeping_apart
 
 
 def _group_shape() -> tuple[int, int]:
@@ -40,7 +40,7 @@ def _compiled(function: Callable, *settings: Any) -> Callable:
         out = jnp.zeros((_group_shape()[0], *like.shape), like.dtype)
         return jax.lax.fori_loop(0, used, lambda index, out: out.at[index].set(one(index)), out)
 
-    return jax.jit(by_blocks, compiler_options=compiler_options())
+    return jax.jit(by_blocks, compiler_options=compiler_options(cpu=keeping_apart()))
 
 
 def _in_blocks(calls: Sequence[Callable], arrays: tuple) -> Float32[np.ndarray, "calls stays out"]:

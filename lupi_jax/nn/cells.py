@@ -10,6 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from lupi_jax.xla import apart
+
 Blocks = tuple[Float[Array, "batch units"], ...]
 
 
@@ -38,7 +40,8 @@ class Cell(NamedTuple):
 
 def _sigmoid(x: Float[Array, "..."]) -> Float[Array, "..."]:
     # XLA's tanh is cheaper than its exponential and division.
-    return 0.5 * jnp.tanh(0.5 * x) + 0.5
+    # A CPU does not vectorise one loop over a whole cell, so each gate keeps a loop of its own.
+    return 0.5 * apart(jnp.tanh(0.5 * x)) + 0.5
 
 
 def _gru_forward(state: Blocks, x: Blocks, h: Blocks, bias: Blocks) -> tuple[Blocks, Blocks]:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from lupi_jax.threads import cores
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout
-from lupi_jax.xla import compiler_options
+from lupi_jax.xla import compiler_options, keeping_apart
 
 Gather = Callable[[Any], Any]
 """Turns arrays of this device's slots into those of the whole batch."""
@@ -163,8 +163,6 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
         PartitionSpec(),
     )
     sharded = jax.shard_map(members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER)
-    skipped = "cse_barrier_expander"  # See `xla.apart`.
-    if layout.mesh.size >= cores():  # No core is then free to share a device's loops.
-        skipped += ",cpu-parallel-task-assigner"
-    options = compiler_options(cpu={"xla_disable_hlo_passes": skipped}, gpu=_ONE_GRAPH)
+    on_cpu = keeping_apart(threaded_loops=layout.mesh.size < cores())
+    options = compiler_options(cpu=on_cpu, gpu=_ONE_GRAPH)
     return jax.jit(sharded, donate_argnums=0, compiler_options=options)
