@@ -34,6 +34,11 @@ def compiler_options(
     return dict(options) if options and _accepted(options) else {}
 
 
+def products_may_round() -> bool:
+    """Whether JAX's precision for matrix products is left at its default."""
+    return jax.config.values["jax_default_matmul_precision"] in (None, "default")
+
+
 def keeping_apart(threaded_loops: bool = True) -> dict[str, str]:
     """The CPU's option that lets `apart` act on loops, and that can keep each on one thread."""
     skipped = ["cse_barrier_expander", *([] if threaded_loops else ["cpu-parallel-task-assigner"])]

@@ -64,7 +64,6 @@ def _states(
     steps = steps.reshape(batch, -1, span * features).astype(jnp.float32)
     lengths = -(-lengths // span)
     weights = recurrent.CellWeights(**params["cell"])
-    kernel = seeds is not None
-    return recurrent.encode(
-        model.cell, weights, steps, dtype=model.operands, kernel=kernel
-    ), lengths
+    training = seeds is not None
+    states = recurrent.encode(model.cell, weights, steps, dtype=model.operands, kernel=training)
+    return states, lengths

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lupi_jax.nn.cells import Blocks
-from lupi_jax.xla import TUNED_FOR_GPU
+from lupi_jax.xla import TUNED_FOR_GPU, products_may_round
 
 TILE = 8
 _SHARED_BYTES = 208 << 10
@@ -38,7 +38,7 @@ def serves(matrix: Float[Array, "inputs outputs"], batch: int) -> bool:
         and units <= _MOST_UNITS
         and matrix.dtype in (jnp.float32, jnp.bfloat16)
         and matrix.size * matrix.dtype.itemsize <= _SHARED_BYTES
-        and jax.config.values["jax_default_matmul_precision"] in (None, "default")
+        and products_may_round()
     )
 
 

@@ -15,13 +15,12 @@ from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from lupi_jax.xla import apart
+from lupi_jax.xla import apart, products_may_round
 
 
 def bfloat16_pays() -> bool:
     """Whether JAX computes on a CPU with bfloat16 instructions, and full precision is not set."""
-    asked = jax.config.values["jax_default_matmul_precision"]
-    return jax.default_backend() == "cpu" and asked in (None, "default") and _has_instructions()
+    return jax.default_backend() == "cpu" and products_may_round() and _has_instructions()
 
 
 @functools.cache
