@@ -142,7 +142,7 @@ def _among_smallest(
     if count == 0:
         return jnp.zeros_like(allowed)
     values = jnp.where(allowed, values, jnp.inf)
-    if values.shape[-1] < 1024 or count > 16:
+    if values.shape[-1] < (256 if jax.default_backend() == "cpu" else 1024) or count > 16:
         return allowed & (values <= -jax.lax.top_k(-values, count)[0].min(-1, keepdims=True))
     # On long rows, a pass for each of a few values is faster than `top_k`.
     last = values.min(-1, keepdims=True)

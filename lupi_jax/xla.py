@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 Tree = TypeVar("Tree")
 
@@ -51,6 +52,13 @@ def apart(tree: Tree) -> Tree:
     XLA drops such barriers before it fuses loops, unless it is given `keeping_apart()`.
     """
     return jax.lax.optimization_barrier(tree) if jax.default_backend() == "cpu" else tree
+
+
+def in_order(x: jax.Array) -> jax.Array:
+    """On a CPU, has XLA lay `x` out row by row, and so do a transpose in the loop that makes it."""
+    if jax.default_backend() != "cpu":
+        return x
+    return apart(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
 
 
 @functools.cache

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int8
+import numpy as np
+from jaxtyping import Array, Float, Int8, Shaped
 
 from lupi_jax import losses
 from lupi_jax.data.features import Inputs
@@ -13,15 +14,25 @@ from lupi_jax.training.batches import LANE
 from lupi_jax.xla import apart
 
 
+def _of_next(x: Shaped[Array, "batch ..."]) -> Shaped[Array, "batch ..."]:
+    """Each slot gets the row of the next slot in its lane."""
+    # On a CPU, a gather keeps whatever is fused with it from being vectorised.
+    return apart(x[np.roll(np.arange(len(x)).reshape(-1, LANE), -1, 1).ravel()])
+
+
 class Blend(NamedTuple):
-    """How much of each stay of its lane goes into each slot."""
+    """How much of each slot is its own stay. The rest is the next stay of its lane."""
 
-    shares: Float[Array, "lanes lane lane"]
+    own: Float[Array, "batch"]
 
-    def __call__(self, x: Array) -> Array:
-        # As a product, because XLA does not vectorise a gather fused with its neighbours on a CPU.
-        by_lane = x.astype(jnp.float32).reshape(len(self.shares), LANE, -1)
-        return jnp.matmul(self.shares, by_lane, precision="highest").reshape(x.shape)
+    def __call__(
+        self, x: Shaped[Array, "batch ..."], kept: Float[Array, "batch ..."] | None = None
+    ) -> Float[Array, "batch ..."]:
+        """The blend of `x`, or of `kept * x`."""
+        own = self.own.reshape(-1, *[1] * (x.ndim - 1))
+        shares = (own, 1 - own) if kept is None else (own * kept, (1 - own) * _of_next(kept))
+        mine, theirs = apart(shares)
+        return mine * x + theirs * _of_next(x)
 
 
 class Augmented(NamedTuple):
@@ -41,24 +52,16 @@ class Augmented(NamedTuple):
 def augment(step: Step) -> Augmented:
     """Drops whole variables from each stay, and blends it with its neighbour in the lane."""
     inputs, seeds, valid = step.batch.data.inputs, step.batch.seeds, step.batch.valid
-
-    def of_next(x: Array) -> Array:
-        return jnp.roll(x.reshape(-1, LANE), -1, 1).ravel()
-
-    blended = of_next(valid) & step.model.mixup
+    blended = _of_next(valid) & step.model.mixup
     # By symmetry this is Beta(1, 1) mixup, with the larger share always called the stay's own.
-    own = jnp.where(blended, 0.5 + 0.5 * noise.uniform(seeds, "mixup", 1)[:, 0], 1)
-    own, same = own.reshape(-1, LANE, 1), jnp.eye(LANE)
-    blend = Blend(own * same + (1 - own) * jnp.roll(same, 1, 1))
+    blend = Blend(jnp.where(blended, 0.5 + 0.5 * noise.uniform(seeds, "mixup", 1)[:, 0], 1))
 
     draws = noise.uniform(seeds, "variables", inputs.summaries.shape[-1])
     kept = (draws >= step.model.variable_dropout).astype(jnp.float32)[:, None]
-    # On a CPU, the product is vectorised only on its own.
-    sequence = apart(inputs.sequence * apart(jnp.tile(kept, 2)))
     mixed = Inputs(
-        blend(sequence),
-        jnp.maximum(inputs.lengths, blended * of_next(inputs.lengths)),
-        blend(inputs.summaries * kept),
+        blend(inputs.sequence, jnp.tile(kept, 2)),
+        jnp.maximum(inputs.lengths, blended * _of_next(inputs.lengths)),
+        blend(inputs.summaries, kept),
         blend(inputs.statics),
     )
     return Augmented(mixed, blend, step.batch.data.truth)

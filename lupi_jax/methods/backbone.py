@@ -8,6 +8,7 @@ from lupi_jax.methods import layers
 from lupi_jax.methods.base import Params, Start
 from lupi_jax.nn import noise, recurrent
 from lupi_jax.settings.model import ModelSettings
+from lupi_jax.xla import apart, in_order
 
 
 def init(start: Start) -> Params:
@@ -49,7 +50,7 @@ def encode_plain(
 ) -> Float[Array, "batch units"]:
     """g as the last state of a cell that reads the sequence, with the statics at every hour."""
     statics = jnp.repeat(inputs.statics[:, None], inputs.sequence.shape[1], 1)
-    sequence = jnp.concatenate([inputs.sequence, statics], -1)
+    sequence = apart(jnp.concatenate([inputs.sequence, statics], -1))
     last = recurrent.last_state(*_states(params, sequence, inputs.lengths, model, seeds))
     return last if seeds is None else noise.dropout(last, seeds, "features", model.dropout)
 
@@ -59,11 +60,13 @@ def _states(
 ) -> tuple[Float[Array, "steps batch units"], Int[Array, "batch"]]:
     """The cell's outputs and each stay's steps, with `hours_per_step` hours joined into a step."""
     batch, hours, features = sequence.shape
-    span = model.hours_per_step
+    span, training = model.hours_per_step, seeds is not None
     steps = jnp.pad(sequence, ((0, 0), (0, -hours % span), (0, 0)))
-    steps = steps.reshape(batch, -1, span * features).astype(jnp.float32)
+    steps = steps.reshape(batch, -1, span, features).astype(jnp.float32)
+    if training:  # A CPU vectorises the blend that makes them only while the hours are apart.
+        steps = in_order(steps.swapaxes(0, 1)).swapaxes(0, 1)
+    steps = steps.reshape(batch, -1, span * features)
     lengths = -(-lengths // span)
     weights = recurrent.CellWeights(**params["cell"])
-    training = seeds is not None
     states = recurrent.encode(model.cell, weights, steps, dtype=model.operands, kernel=training)
     return states, lengths

@@ -8,14 +8,14 @@ converting them than the product saves.
 import contextlib
 import functools
 from pathlib import Path
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped, UInt16
 
-from lupi_jax.xla import apart, products_may_round
+from lupi_jax.xla import apart, in_order, products_may_round
 
 
 def bfloat16_pays() -> bool:
@@ -34,8 +34,10 @@ def _is_cpu_half(dtype: DTypeLike | None) -> bool:
     return jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() == "cpu"
 
 
-def narrow(x: Float[Array, "*shape"], dtype: DTypeLike | None) -> Float[Array, "*shape"]:
-    """`x.astype(dtype)`. None leaves it as it is."""
+def narrow(x: Shaped[Array, "*shape"], dtype: DTypeLike | None) -> Float[Array, "*shape"]:
+    """`x.astype(dtype)`, also of what `pack` returns. None leaves it as it is."""
+    if _is_cpu_half(dtype) and x.dtype == jnp.uint16:
+        return jax.lax.bitcast_convert_type(x, jnp.bfloat16)
     if _is_cpu_half(dtype) and x.dtype == jnp.float32:
         return _to_bfloat16(x)
     return x if dtype is None else x.astype(dtype)
@@ -51,13 +53,31 @@ def _to_bfloat16(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 _to_bfloat16.defjvps(lambda tangent, rounded, _: tangent.astype(rounded.dtype))
 
 
+def pack(x: Float[Array, "*shape"], dtype: DTypeLike | None) -> Shaped[Array, "*shape"]:
+    """An operand in the form that is cheapest to stack and slice. It cannot be differentiated.
+
+    A CPU widens a whole bfloat16 array to move any part of it, so there it is held as its bits.
+    """
+    return _bits(narrow(x, dtype)) if _is_cpu_half(dtype) else x
+
+
+@jax.custom_jvp
+def _bits(x: Float[Array, "*shape"]) -> UInt16[Array, "*shape"]:
+    return jax.lax.bitcast_convert_type(x, jnp.uint16)
+
+
+@_bits.defjvp
+def _refuse_tangent(*_: object) -> NoReturn:
+    raise TypeError("With kernel=True, encode can be differentiated only once.")
+
+
 def transpose(x: Float[Array, "m n"], dtype: DTypeLike | None) -> Float[Array, "n m"]:
     """`narrow(x.T, dtype)`."""
     if not _is_cpu_half(dtype):
         return narrow(x, dtype).T
     # The library takes no transposed left operand, so the transpose is made in memory. That goes
     # one number at a time, and the barrier keeps the rounding out of it.
-    return with_layout_constraint(apart(narrow(x, dtype)).T, Layout((0, 1)))
+    return in_order(apart(narrow(x, dtype)).T)
 
 
 def dot(

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from lupi_jax.nn import hopper, products
 from lupi_jax.nn.cells import CELLS, Blocks, Cell
+from lupi_jax.xla import in_order
 
 
 class CellWeights(NamedTuple):
@@ -40,8 +41,9 @@ def encode(
             neither an earlier output nor a gradient.
         dtype: What the operands of matrix products are rounded to; by default the dtype of
             `inputs`. States and sums are kept in at least float32.
-        kernel: Whether to run as one GPU kernel wherever `hopper.serves`. The arrays must then be
-            on the GPU, sharded only by `shard_map`, and differentiated at most once.
+        kernel: Whether to run as one GPU kernel wherever `hopper.serves`, and on a CPU to keep
+            operands packed. The arrays must then be on JAX's default backend, sharded only by
+            `shard_map`, and differentiated at most once.
 
     Returns:
         The output at each step, time first. Steps past a sequence's length mean nothing:
@@ -146,10 +148,11 @@ def _forward(
         return new, (new[0], state, saved)
 
     zeros = jnp.zeros_like(weights.hidden, shape=(inputs.shape[1], len(weights.hidden)))
-    steps = dot(inputs, w_input) if hoist else inputs
+    packed = in_order(products.pack(inputs, dtype)) if kernel else inputs
+    steps = dot(packed, w_input) if hoist else packed
     start = (zeros,) * cell.states
     _, (outputs, states, saved) = _recur(step, w_hidden, biases, start, steps, kernel=kernel)
-    return outputs, (weights, inputs, states, saved)
+    return outputs, (weights, inputs, packed, states, saved)
 
 
 def _backward(
@@ -159,48 +162,57 @@ def _backward(
     residuals: Any,
     d_outputs: Float[Array, "time batch units"],
 ) -> tuple[CellWeights, Float[Array, "time batch features"]]:
-    weights, inputs, states, saved = residuals
+    weights, inputs, packed, states, saved = residuals
     sum_outer = functools.partial(products.sum_outer, dtype=dtype)
-    hoist = _hoists(inputs)
+    pack = functools.partial(products.pack, dtype=dtype if kernel else None)
     back_input, back_hidden = (products.transpose(w, dtype) for w in weights[:2])
+    on_cpu, units = jax.default_backend() == "cpu", len(weights.hidden)
 
-    def fused(blocks: Blocks) -> tuple[Array, Array]:
-        """The gradients of the input product and of the hidden product."""
-        hidden = [blocks[k] for k in cell.hidden_blocks]
-        return jnp.concatenate(blocks[: cell.gates], -1), jnp.concatenate(hidden, -1)
+    def join(blocks: Blocks) -> Blocks:
+        """The gradient of the input product and, if it differs, that of the hidden product."""
+        picks = dict.fromkeys([tuple(range(cell.gates)), cell.hidden_blocks])
+        return tuple(pack(jnp.concatenate([blocks[k] for k in pick], -1)) for pick in picks)
 
-    def weight_gradients(x: Array, h: Array, blocks: Blocks) -> CellWeights:
+    def with_sums(x: Array, grads: Array, one: Array | int = 1) -> tuple[Array, Array]:
+        """A column of ones makes the product sum the biases' gradients too."""
+        both = sum_outer(jnp.pad(x, ((0, 0), (0, 1)), constant_values=one), grads)
+        return both[:-1], both[-1]
+
+    def weight_gradients(x: Array, h: Array, gates: Blocks) -> CellWeights:
         """Summed over the rows of one step, or of all steps."""
-        x, h, blocks = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (x, h, blocks))
-        d_input, d_hidden = fused(blocks)
-        # A column of ones makes the product sum the biases' gradients too.
-        with_bias = sum_outer(jnp.pad(x, ((0, 0), (0, 1)), constant_values=1), d_input)
-        bias = [with_bias[-1], *(block.sum(0) for block in blocks[cell.gates :])]
-        return CellWeights(with_bias[:-1], sum_outer(h, d_hidden), jnp.concatenate(bias))
+        x, h, gates = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (x, h, gates))
+        d_input, bias = with_sums(x, gates[0], pack(jnp.ones((), inputs.dtype)))
+        if len(gates) == 1:
+            return CellWeights(d_input, sum_outer(h, gates[0]), bias)
+        if on_cpu:
+            d_hidden, sums = with_sums(h, gates[1])
+        else:
+            d_hidden, sums = sum_outer(h, gates[1]), gates[1][:, -units:].sum(0)
+        return CellWeights(d_input, d_hidden, jnp.concatenate([bias, sums[-units:]]))
 
-    def step(product: Callable, _: Blocks, d_state: Blocks, at: Any) -> tuple[Blocks, Blocks]:
+    def step(product: Callable, _: Blocks, d_state: Blocks, at: Any) -> tuple[Blocks, Any]:
         d_output, state, kept = at
         d_state, blocks = cell.backward((d_state[0] + d_output, *d_state[1:]), state, kept)
         [d_hidden] = product([blocks[k] for k in cell.hidden_blocks])
-        return (d_state[0] + d_hidden, *d_state[1:]), blocks
+        # A CPU joins the blocks while they are in its cache. The kernel cannot join them.
+        return (d_state[0] + d_hidden, *d_state[1:]), join(blocks) if on_cpu else blocks
 
     def summing_step(product: Callable, _: Blocks, carry: Any, at: Any) -> tuple[Any, Blocks]:
         (d_state, total), (x, at) = carry, at
-        d_state, blocks = step(product, _, d_state, at)
-        total = jax.tree.map(jnp.add, total, weight_gradients(x, at[1][0], blocks))
-        return (d_state, total), blocks
+        d_state, gates = step(product, _, d_state, at)
+        total = jax.tree.map(jnp.add, total, weight_gradients(x, at[1][0], gates))
+        return (d_state, total), gates
 
     zeros, xs = (jnp.zeros_like(d_outputs[0]),) * cell.states, (d_outputs, states, saved)
-    if hoist:
-        _, blocks = _recur(step, back_hidden, (), zeros, xs, reverse=True, kernel=kernel)
-        total = weight_gradients(inputs, states[0], blocks)
+    if _hoists(inputs):
+        _, stacked = _recur(step, back_hidden, (), zeros, xs, reverse=True, kernel=kernel)
+        gates = stacked if on_cpu else join(stacked)
+        total = weight_gradients(packed, states[0], gates)
     else:
         start = zeros, jax.tree.map(jnp.zeros_like, weights)
-        (_, total), blocks = _recur(
-            summing_step, back_hidden, (), start, (inputs, xs), reverse=True
-        )
+        (_, total), gates = _recur(summing_step, back_hidden, (), start, (packed, xs), reverse=True)
     # Where the inputs are data, the compiler drops this product and the stack that feeds it.
-    return total, products.dot(fused(blocks)[0], back_input, dtype).astype(inputs.dtype)
+    return total, products.dot(gates[0], back_input, dtype).astype(inputs.dtype)
 
 
 _scan.defvjp(_forward, _backward)

@@ -60,6 +60,32 @@ def test_gradients_match_autodiff_of_a_plain_cell_whatever_the_padding_holds(cel
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_the_accelerators_backward_pass_matches_a_plain_cell(cell, monkeypatch):
+    args = problem(cell, 72)
+    expected = gradients(plain, cell)(*args)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert_close(gradients(tuned, cell)(*args), expected)
+
+
+def test_a_second_derivative_in_bfloat16_is_right_or_refused():
+    weights, inputs, lengths = problem("gru", 8)
+
+    def second(encoder):
+        first = jax.grad(lambda w: jnp.sin(encoder(w)).sum())
+        return jax.grad(lambda w: sum((g**2).sum() for g in first(w)))(weights)
+
+    def rounded(kernel, w):
+        states = recurrent.encode("gru", w, inputs, lengths, dtype="bfloat16", kernel=kernel)
+        return recurrent.last_state(states, lengths)
+
+    expected = second(lambda w: plain("gru", w, inputs, lengths))
+    assert_close(second(lambda w: rounded(False, w)), expected, 0.05)
+    if jax.default_backend() == "cpu":
+        with pytest.raises(TypeError, match="only once"):
+            second(lambda w: rounded(True, w))
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
 @pytest.mark.parametrize(("units", "dtype"), [(64, "float32"), (64, "bfloat16"), (128, "bfloat16")])
 def test_the_hopper_kernel_matches_a_plain_cell_for_each_of_several_members(cell, units, dtype):
     if not hopper.present():
