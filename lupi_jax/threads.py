@@ -20,7 +20,7 @@ def cores() -> int:
 def _controller() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  JAX calls SciPy's LAPACK, which must be loaded to be found.
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 def blas_threads(side: int) -> contextlib.AbstractContextManager:
@@ -31,4 +31,4 @@ def blas_threads(side: int) -> contextlib.AbstractContextManager:
     """
     if side >= LEAST_THREADED_SIDE:
         return contextlib.nullcontext()
-    return _controller().limit(limits=1, user_api="blas")
+    return _controller().limit(limits=1)

@@ -44,18 +44,23 @@ def check_choice(model: BaseEstimator, name: str, choices: Collection[str | None
 
 
 def is_clean(values: Any, ndim: int, kinds: str = "") -> bool:
-    """Whether this is a finite array of float64, or of these kinds, with nothing to convert.
+    """Whether this is an array of float64, or of these kinds, with nothing to convert or refuse.
 
     scikit-learn's checks of such an array take as long as a small fit.
     """
     if type(values) is not np.ndarray or values.ndim != ndim or values.size == 0:
         return False
     usable = values.dtype == np.float64 or values.dtype.kind in kinds
-    return usable and bool(np.isfinite(values).all())
+    return usable and _size(values) <= LARGEST_VALUE
+
+
+def _size(values: Shaped[np.ndarray, "rows ..."]) -> float:
+    """The largest absolute value; NaN if there is one."""
+    return max(float(values.max()), -float(values.min()))
 
 
 def check_size(values: Shaped[np.ndarray, "rows ..."], name: str) -> None:
-    largest = max(float(values.max()), -float(values.min()))
+    largest = _size(values)
     if largest > LARGEST_VALUE:
         raise InputError(
             f"{name} holds a value of size {largest:.3g}, too large to fit. Rescale it."
@@ -161,30 +166,29 @@ def training_data(
     """Checks the arguments of `fit`, drops rows of weight zero and sets a classifier's classes."""
     x: Any = X
     target: Any = y
+    classifies = model.loss != "squared"
     if is_clean(x, 2) and is_clean(target, 1, "bif") and len(x) == len(target):
         model.n_features_in_ = x.shape[1]
         vars(model).pop("feature_names_in_", None)
     else:
         x, target = validate_data(model, X, y, dtype=np.float64, multi_output=matrix)
-    if not isinstance(target, np.ndarray):
-        target = target.toarray()
-    classifies = model.loss != "squared"
-    if not classifies and target.dtype.kind not in "biuf":
-        target = check_array(target, ensure_2d=False, dtype=float, input_name="y")
-    check_size(x, "X")
+        check_size(x, "X")
+        if not isinstance(target, np.ndarray):
+            target = target.toarray()
+        if not classifies:
+            if target.dtype.kind not in "biuf":
+                target = check_array(target, ensure_2d=False, dtype=float, input_name="y")
+            check_size(target, "y")
     if target.ndim == 2 and tasks is not None:
         if target.shape[1] > 1:
             raise InputError("Give either tasks, or a y with a column for each task; not both.")
         target = target[:, 0]
-    if not classifies:
-        check_size(target, "y")
     weight = check_weights(sample_weight, target.shape)
     names: Any = np.arange(target.shape[1] if target.ndim == 2 else 1)
     task = np.zeros(len(x), int)
     if tasks is not None:
         names, task = encode(tasks, len(x), "tasks")
-    kept = weight.any(axis=1)
-    if not kept.all():
+    if sample_weight is not None and not (kept := weight.any(axis=1)).all():
         x, target, weight = x[kept], target[kept], weight[kept]
         used, task = np.unique(task[kept], return_inverse=True)
         names = names if tasks is None else names[used]

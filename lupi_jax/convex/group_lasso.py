@@ -69,7 +69,8 @@ class _GroupLasso(ConvexEstimator):
         groups: Any = range(features) if self.groups is None else self.groups
         if np.isscalar(groups) or isinstance(groups, dict | set):
             raise InputError("groups must list each column's group, or each group's columns.")
-        if not all(np.isscalar(group) or group is None for group in groups):
+        labels = isinstance(groups, np.ndarray) and groups.ndim == 1 and groups.dtype != object
+        if not labels and not all(np.isscalar(group) or group is None for group in groups):
             groups = _from_members(groups, features, list(getattr(self, "feature_names_in_", [])))
         return encode(groups, features, "groups")
 
@@ -98,7 +99,7 @@ class _GroupLasso(ConvexEstimator):
 
         def store(solution: Matrix) -> None:
             coef, intercepts = packed.unpack(solution)
-            self.active_groups_ = self.groups_[np.unique(owner[coef[0] != 0])]
+            self.active_groups_ = self.groups_[np.bincount(owner, coef[0] != 0) > 0]
             self.coef_, self.intercept_ = coef / scale, intercepts
             if self.loss == "squared":
                 self.coef_, self.intercept_ = self.coef_[0], intercepts[0]

@@ -171,7 +171,7 @@ def _check_privileged(privileged: ArrayLike, rows: int) -> Matrix:
     z: Any = privileged
     if not is_clean(z, 2):
         z = check_array(z, dtype=np.float64, ensure_2d=False, input_name="privileged")
+        check_size(z, "privileged")
     if len(z) != rows:
         raise InputError(f"privileged has {len(z)} rows, but X has {rows}.")
-    check_size(z, "privileged")
     return z.reshape(rows, -1)

@@ -53,8 +53,7 @@ def is_quadratic(problem: Problem) -> bool:
     return isinstance(problem.loss, Squared) and uniform
 
 
-@compiled()
-def start(problem: Problem) -> tuple[Spectrum, State]:
+def _start(problem: Problem) -> tuple[Spectrum, State]:
     """What every `lam` shares, and a cold start."""
     design, features, x = problem.design, problem.features, problem.design.x
     rows = problem.loss.weight
@@ -139,8 +138,7 @@ def _adapt(new: Split, old: Split, metric: Array, total: Callable, pace: Scalar)
     return new._replace(rate=jnp.clip(new.rate * factor**pace, 1e-9, 1e6))
 
 
-@compiled()
-def solve(
+def _solve(
     problem: Problem, spectrum: Spectrum, state: State, tol: Scalar, max_steps: Int[Array, ""]
 ) -> tuple[Certificate, State]:
     """Iterates from `state` until the gap meets `tol`. The new state warm-starts the next `lam`."""
@@ -171,3 +169,12 @@ def solve(
         return (loop[0].iterations < max_steps) & ~loop[0].met(problem, tol)
 
     return jax.lax.while_loop(unfinished, advance, (blank(problem), state))
+
+
+start, solve = compiled()(_start), compiled()(_solve)
+
+
+@compiled()
+def solve_once(problem: Problem, tol: Scalar, max_steps: Int[Array, ""]) -> Certificate:
+    """`start` and `solve` in one call, for a problem that no other follows."""
+    return _solve(problem, *_start(problem), tol, max_steps)[0]

@@ -78,11 +78,7 @@ class Solver:
         start, step = costs.admm_costs(problem)
         budget = (costs.interior_cost(problem) - start / self.solves) / step
         if budget > costs.admm_steps(problem, self.tol):
-            placed, steps = self._placed(problem), int(min(2 * budget, self.max_iter))
-            spectrum, state = self._admm or admm.start(placed)
-            found, state = admm.solve(placed, spectrum, state, self.tol, steps)
-            self._admm = spectrum, state
-            yield found
+            yield self._by_admm(self._placed(problem), int(min(2 * budget, self.max_iter)))
             if budget > self.max_iter:
                 return
         yield self._by_interior_point(problem)
@@ -93,6 +89,14 @@ class Solver:
             return problem
         self._design = self._design or jax.device_put(problem.design)
         return replace(problem, design=self._design)
+
+    def _by_admm(self, problem: Problem, steps: int) -> Certificate:
+        if self.solves == 1:
+            return admm.solve_once(problem, self.tol, steps)
+        spectrum, state = self._admm or admm.start(problem)
+        found, state = admm.solve(problem, spectrum, state, self.tol, steps)
+        self._admm = spectrum, state
+        return found
 
     def _by_interior_point(self, problem: Problem) -> Certificate:
         return interior.solve(self._placed(problem), self.tol, min(self.max_iter, NEWTON_STEPS))
