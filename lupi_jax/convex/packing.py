@@ -104,7 +104,7 @@ def pack_shared(
     design: Any = np.zeros((rows + extra, features + free.shape[1]))
     np.subtract(x, centre, out=design[:rows, :real])
     design[:rows, features:] = free
-    y, weight = (np.vstack([one, np.zeros((extra, one.shape[1]))]) for one in (y, weight))
+    y, weight = (np.concatenate([one, np.zeros((extra, one.shape[1]))]) for one in (y, weight))
     return Packed(SharedDesign(design, y.shape[1]), y, weight, real, features, centre, np.zeros(1))
 
 

@@ -123,14 +123,15 @@ class SVMPlus(BinaryClassifier):
 
     def _prepare_plus(self, x: Matrix, z: Matrix, signs: Targets, keep: Keep) -> Prepared:
         """Each row gives two scores: the margin plus the slack, and the slack."""
-        x_mean, z_mean, (rows, split) = x.mean(axis=0), z.mean(axis=0), x.shape
-        features = np.hstack([signs * (x - x_mean), z - z_mean])
-        ones = np.ones_like(signs)
+        (rows, split), features, ones = x.shape, np.hstack([x, z]), np.ones_like(signs)
+        mean = features.mean(axis=0)
+        features -= mean
+        features[:, :split] *= signs
         packed = pack_shared(features, ones, ones, intercept=False, free=np.hstack([ones, signs]))
         in_slack: Any = np.ones(packed.features + 2)
         in_slack[:split] = in_slack[-1] = 0
-        design, none = PairedDesign(packed.design.x, 1, again=in_slack), np.zeros_like(packed.y)
-        target, known = np.vstack([packed.y, none]), np.vstack([packed.weight] * 2)
+        design = PairedDesign(packed.design.x, 1, again=in_slack)
+        target, known = (np.concatenate([packed.y, second * packed.y]) for second in (0, 1))
 
         def pose() -> Problem:
             # The multipliers of the constraints sum to C n, so a price above that for breaking one
@@ -143,7 +144,7 @@ class SVMPlus(BinaryClassifier):
 
         def store(weights: Matrix) -> None:
             w, v, (c, b) = weights[0, :split], weights[0, split : packed.real], weights[0, -2:]
-            keep(w, np.array([b - w @ x_mean]))
+            keep(w, np.array([b - w @ mean[:split]]))
             # Not by BLAS, whose threads would go on spinning beside the next solve's.
             total, slack = (
                 np.einsum("rc,c->r", packed.design.x[:rows], weights[0] * one)
@@ -153,7 +154,8 @@ class SVMPlus(BinaryClassifier):
             lift = max(1 - total.min(), -slack.min(), 0)
             self.slack_ = slack + lift
             if (self.privileged_kernel or self.kernel) == "linear":
-                self.privileged_coef_, self.privileged_intercept_ = v.copy(), c + lift - v @ z_mean
+                self.privileged_coef_ = v.copy()
+                self.privileged_intercept_ = c + lift - v @ mean[split:]
 
         return Prepared(pose, store)
 

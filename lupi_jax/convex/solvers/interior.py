@@ -25,7 +25,7 @@ CONE_WEIGHT = 10
 # The share added to the diagonal of Newton systems. It starts high, so that rounding does not move
 # the weights in directions that the data leave open.
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-10, 1e-15, 1e-3
-SPARE_STEPS = 15
+USUAL_STEPS, SPARE_STEPS = 20, 15
 
 Tree = TypeVar("Tree")
 # The length of a step in the primal variables, and in the dual ones.
@@ -211,7 +211,9 @@ def solve(problem: Problem, tol: Scalar, max_steps: Int[Array, ""]) -> Certifica
         )
         # Newton's method squares its decrement at each step.
         distance = gap + decrement**2 / problem.baseline
-        due = (distance <= 10 * tol * problem.baseline) | (state.steps == max_steps)
+        # A certificate costs as much as a step. Only a slow run tries one that is unlikely to pass.
+        near = tol * problem.baseline * jnp.where(state.steps < USUAL_STEPS, 1, 10)
+        due = (distance <= near) | (state.steps == max_steps)
         return jax.lax.cond(due, lambda: _certify(problem, state, force), lambda: state)
 
     def unfinished(state: _State) -> Array:
