@@ -23,6 +23,7 @@ from lupi_jax import convex
 
 FOLDER = DATA / "classical"
 AGREEMENT = 1e-6
+TURN = 6
 QUICK = "squared-nuclear|hinge-group|bardet|singer-none|svm_plus|marginal"
 LARGE = QUICK + "|logistic-shared"
 SCS = {"solver": "SCS", "eps": 1e-7, "time_limit_secs": 2}
@@ -67,9 +68,11 @@ def small_case(case, rounds):
         if abs(solve() / model.objective_ - 1) <= AGREEMENT:
             runs[time.perf_counter() - start] = (options["solver"], solve)
     solver, solve = runs[min(runs)]
-    times = interleaved({"ours": fit, "peer": solve}, rounds)
-    note = f"first call {first:.1f} s; {solver}"
-    return Row("convex", case.name, "cvxpy", times["ours"], times["peer"], note)
+    # A turn's first call finds the caches filled by the other side; its later calls do not.
+    turns = [[[seconds(run) for _ in range(TURN)] for run in (fit, solve)] for _ in range(rounds)]
+    single, repeated = np.median(turns, 0)[:, 0], np.median(np.array(turns)[..., 1:], (0, 2))
+    yield Row("convex", case.name, "cvxpy", *single, f"first call {first:.1f} s; {solver}")
+    yield Row("convex", f"{case.name}, repeated", "cvxpy", *repeated, solver)
 
 
 def large_case(case):
@@ -164,7 +167,7 @@ def run(quick):
         # A peer that is given a loose tolerance or a time limit warns; its objective is checked.
         warnings.simplefilter("ignore")
         for case in (cases[cases.name.str.contains(QUICK)] if quick else cases).itertuples():
-            yield small_case(case, 3 if quick else 5)
+            yield from small_case(case, 3 if quick else 5)
         yield from paths(quick)
         if not quick:
             yield from map(large_case, cases[cases.name.str.contains(LARGE)].itertuples())

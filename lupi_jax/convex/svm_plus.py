@@ -145,11 +145,8 @@ class SVMPlus(BinaryClassifier):
         def store(weights: Matrix) -> None:
             w, v, (c, b) = weights[0, :split], weights[0, split : packed.real], weights[0, -2:]
             keep(w, np.array([b - w @ mean[:split]]))
-            # Not by BLAS, whose threads would go on spinning beside the next solve's.
-            total, slack = (
-                np.einsum("rc,c->r", packed.design.x[:rows], weights[0] * one)
-                for one in (1, in_slack)
-            )
+            # Row by row, so that no BLAS threads go on spinning beside the next solve's.
+            total, slack = (np.vecdot(design.x[:rows], u) for u in (weights, weights * in_slack))
             # Raising c mends what rounding leaves of a broken constraint, within its price.
             lift = max(1 - total.min(), -slack.min(), 0)
             self.slack_ = slack + lift
