@@ -23,7 +23,7 @@ from lupi_jax import convex
 
 FOLDER = DATA / "classical"
 AGREEMENT = 1e-6
-TURN = 6
+TURN_SECONDS = 0.1
 QUICK = "squared-nuclear|hinge-group|bardet|singer-none|svm_plus|marginal"
 LARGE = QUICK + "|logistic-shared"
 SCS = {"solver": "SCS", "eps": 1e-7, "time_limit_secs": 2}
@@ -53,6 +53,14 @@ def first_fit(model, data):
     return fit, first
 
 
+def turn(run):
+    """The seconds of a call just after the other side's, and the mean of the calls that follow."""
+    first, later = seconds(run), []
+    while sum(later) < TURN_SECONDS:
+        later.append(seconds(run))
+    return first, np.mean(later)
+
+
 def small_case(case, rounds):
     data = classical.load(FOLDER, case.data)
     model = classical.estimator(case, data)
@@ -68,9 +76,7 @@ def small_case(case, rounds):
         if abs(solve() / model.objective_ - 1) <= AGREEMENT:
             runs[time.perf_counter() - start] = (options["solver"], solve)
     solver, solve = runs[min(runs)]
-    # A turn's first call finds the caches filled by the other side; its later calls do not.
-    turns = [[[seconds(run) for _ in range(TURN)] for run in (fit, solve)] for _ in range(rounds)]
-    single, repeated = np.median(turns, 0)[:, 0], np.median(np.array(turns)[..., 1:], (0, 2))
+    single, repeated = np.median([[turn(fit), turn(solve)] for _ in range(rounds)], 0).T
     yield Row("convex", case.name, "cvxpy", *single, f"first call {first:.1f} s; {solver}")
     yield Row("convex", f"{case.name}, repeated", "cvxpy", *repeated, solver)
 
