@@ -1,5 +1,6 @@
 """A trained model: all that prediction needs, and no patient's row."""
 
+import functools
 import logging
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -85,9 +86,17 @@ class Model:
         import pandas as pd  # Slow to import, and the command line does without it.
 
         ids, probabilities, explanation = self.predict_arrays(cohort, explain, trust)
-        frame = pd.DataFrame(probabilities, columns=self.labels, copy=False)
-        frame.insert(0, "stay_id", ids)
+        # Naming the columns last spares pandas two passes over their text.
+        frame = pd.DataFrame(probabilities, copy=False)
+        frame.insert(0, -1, ids)
+        frame.columns = self._columns.view()
         return pd.concat([frame, pd.DataFrame(explanation)], axis=1) if explain else frame
+
+    @functools.cached_property
+    def _columns(self) -> "pd.Index":
+        import pandas as pd
+
+        return pd.Index(["stay_id", *self.labels])
 
     def predict_arrays(
         self, tables: Tables, explain: int = 0, trust: Collection[str] = ()

@@ -156,6 +156,8 @@ class Table:
         array = self.array(name)
         if array.type == pa.float64():
             values = to_numpy(array, np.float64, np.nan)
+        elif array.type == pa.float32():
+            values = to_numpy(array, np.float32, np.nan).astype(np.float64)
         elif pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
             values = to_numpy(array.cast(pa.float64(), safe=False), np.float64, np.nan)
         else:
