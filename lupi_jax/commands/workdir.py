@@ -46,9 +46,13 @@ def _stored(folder: Path) -> dict[str, Any] | None:
     return stored if isinstance(stored, dict) and "run" in stored else None
 
 
+def _has_results(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _RESULTS)
+
+
 def as_begun(folder: Path, config: Config) -> Config:
-    """`config`, in which an automatic precision stays float32 if the folder's run began so."""
-    began = flatten(_stored(folder) or {}).get("model.precision")
+    """`config`, in which an automatic precision stays float32 if the folder's results are so."""
+    began = _has_results(folder) and flatten(_stored(folder) or {}).get("model.precision")
     return fill_auto(config, {"model.precision": began} if began == "float32" else {})
 
 
@@ -89,7 +93,7 @@ class Claim:
                 if (self.folder / name).exists():
                     self._refuse(f"already has a {name} that no run of this command wrote")
             return
-        if not self._has_results():
+        if not _has_results(self.folder):
             return  # The run that claimed it stored nothing.
         before = _deciding(stored) | stored["run"]
         now = _deciding(self.config) | self.facts
@@ -106,13 +110,10 @@ class Claim:
     def take(self, digest: str) -> None:
         """Checks the folder, data included, and records the run in config.json."""
         self.check(digest)
-        if is_primary() and not self._has_results():
+        if is_primary() and not _has_results(self.folder):
             remove(self.folder / "tensorboard")
             run = self.facts | {"data_digest": digest}
             write_json(self.folder / "config.json", dataclasses.asdict(self.config) | {"run": run})
-
-    def _has_results(self) -> bool:
-        return any((self.folder / name).exists() for name in _RESULTS)
 
     def _refuse(self, cause: str) -> None:
         raise InputError(

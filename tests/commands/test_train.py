@@ -9,7 +9,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import lupi_jax
 from lupi_jax.commands.inputs import training_cohort
-from lupi_jax.commands.workdir import default_workdir
+from lupi_jax.commands.workdir import Claim, as_begun, default_workdir
 from lupi_jax.data.splits import split_cohort
 from lupi_jax.fitting.dataset import Dataset
 from lupi_jax.fitting.runs import fit, plan_run
@@ -78,6 +78,13 @@ def test_a_run_begun_in_float32_goes_on_by_default_but_is_not_the_default_run(
     record.write_text(record.read_text().replace('"precision": "auto"', '"precision": "float32"'))
     status, output = cli(*flags(cohort), "--workdir", record.parent)
     assert status == 0 and "holds this run, finished" in output
+
+
+def test_a_float32_run_that_stored_nothing_does_not_decide_the_next_ones_precision(tmp_path):
+    Claim(tmp_path, tiny({"model.precision": "float32"}), {"command": "train"}).take("digest")
+    assert as_begun(tmp_path, tiny()).model.precision == "auto"
+    (tmp_path / "checkpoints").mkdir()
+    assert as_begun(tmp_path, tiny()).model.precision == "float32"
 
 
 def test_a_folder_of_other_files_is_not_written_over(cohort, cli, tmp_path):
