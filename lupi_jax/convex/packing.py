@@ -102,9 +102,8 @@ def pack_shared(
     if intercept:
         centre = _task_means(x, weight.sum(axis=1), np.zeros(1, int))
     design: Any = np.zeros((rows + extra, features + free.shape[1]))
-    design[:rows, :real], design[:rows, features:] = x, free
-    if intercept:
-        design[:rows, :real] -= centre
+    np.subtract(x, centre, out=design[:rows, :real])
+    design[:rows, features:] = free
     y, weight = (np.concatenate([one, np.zeros((extra, one.shape[1]))]) for one in (y, weight))
     return Packed(SharedDesign(design, y.shape[1]), y, weight, real, features, centre, np.zeros(1))
 

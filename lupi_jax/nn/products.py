@@ -8,14 +8,23 @@ converting them than the product saves.
 import contextlib
 import functools
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Shaped, UInt16
+from jaxtyping import Array, Float, UInt16
 
 from lupi_jax.xla import apart, in_order, products_may_round
+
+
+class Packed(NamedTuple):
+    """A bfloat16 array as its bits. A CPU widens a whole bfloat16 array to move any part of it."""
+
+    bits: UInt16[Array, "..."]
+
+
+Operand = Array | Packed
 
 
 def bfloat16_pays() -> bool:
@@ -34,10 +43,10 @@ def _is_cpu_half(dtype: DTypeLike | None) -> bool:
     return jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() == "cpu"
 
 
-def narrow(x: Shaped[Array, "*shape"], dtype: DTypeLike | None) -> Float[Array, "*shape"]:
-    """`x.astype(dtype)`, also of what `pack` returns. None leaves it as it is."""
-    if _is_cpu_half(dtype) and x.dtype == jnp.uint16:
-        return jax.lax.bitcast_convert_type(x, jnp.bfloat16)
+def narrow(x: Float[Array, "*shape"] | Packed, dtype: DTypeLike | None) -> Float[Array, "*shape"]:
+    """`x.astype(dtype)`. None leaves it as it is."""
+    if isinstance(x, Packed):
+        x = jax.lax.bitcast_convert_type(x.bits, jnp.bfloat16)
     if _is_cpu_half(dtype) and x.dtype == jnp.float32:
         return _to_bfloat16(x)
     return x if dtype is None else x.astype(dtype)
@@ -53,12 +62,9 @@ def _to_bfloat16(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 _to_bfloat16.defjvps(lambda tangent, rounded, _: tangent.astype(rounded.dtype))
 
 
-def pack(x: Float[Array, "*shape"], dtype: DTypeLike | None) -> Shaped[Array, "*shape"]:
-    """An operand in the form that is cheapest to stack and slice. It cannot be differentiated.
-
-    A CPU widens a whole bfloat16 array to move any part of it, so there it is held as its bits.
-    """
-    return _bits(narrow(x, dtype)) if _is_cpu_half(dtype) else x
+def pack(x: Float[Array, "*shape"], dtype: DTypeLike | None) -> Float[Array, "*shape"] | Packed:
+    """An operand in the form that is cheapest to stack and slice. It cannot be differentiated."""
+    return Packed(_bits(narrow(x, dtype))) if _is_cpu_half(dtype) else x
 
 
 @jax.custom_jvp
@@ -71,7 +77,7 @@ def _refuse_tangent(*_: object) -> NoReturn:
     raise TypeError("With kernel=True, encode can be differentiated only once.")
 
 
-def transpose(x: Float[Array, "m n"], dtype: DTypeLike | None) -> Float[Array, "n m"]:
+def transpose(x: Float[Array, "m n"] | Packed, dtype: DTypeLike | None) -> Float[Array, "n m"]:
     """`narrow(x.T, dtype)`."""
     if not _is_cpu_half(dtype):
         return narrow(x, dtype).T
@@ -81,25 +87,27 @@ def transpose(x: Float[Array, "m n"], dtype: DTypeLike | None) -> Float[Array, "
 
 
 def dot(
-    left: Float[Array, "*rows inner"],
-    right: Float[Array, "_ _"],
+    left: Float[Array, "*rows inner"] | Packed,
+    right: Float[Array, "_ _"] | Packed,
     dtype: DTypeLike | None,
     transposed: bool = False,
 ) -> Float[Array, "*rows columns"]:
     """`left @ right`, or `left @ right.T`. Use `product` where its gradient must be fast too."""
     # XLA would fold a neighbouring transpose into the product, and then fail to run it.
     guard = apart if _is_cpu_half(dtype) else lambda x: x
-    left, right = guard(narrow(left, dtype)), guard(narrow(right, dtype))
-    wide = jnp.result_type(left, right, jnp.float32)
-    axes = ((left.ndim - 1,), (int(transposed),)), ((), ())
-    return guard(jax.lax.dot_general(left, right, axes, preferred_element_type=wide))
+    first, second = guard(narrow(left, dtype)), guard(narrow(right, dtype))
+    wide = jnp.result_type(first, second, jnp.float32)
+    axes = ((first.ndim - 1,), (int(transposed),)), ((), ())
+    return guard(jax.lax.dot_general(first, second, axes, preferred_element_type=wide))
 
 
 def sum_outer(
-    left: Float[Array, "*rows m"], right: Float[Array, "*rows n"], dtype: DTypeLike | None
+    left: Float[Array, "*rows m"] | Packed,
+    right: Float[Array, "*rows n"] | Packed,
+    dtype: DTypeLike | None,
 ) -> Float[Array, "m n"]:
     """The sum of the rows' outer products, which is the gradient of a matrix of weights."""
-    left, right = (x.reshape(-1, x.shape[-1]) for x in (left, right))
+    left, right = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), (left, right))
     return dot(transpose(left, dtype), right, dtype)
 
 

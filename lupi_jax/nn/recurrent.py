@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from lupi_jax.nn import hopper, products
 from lupi_jax.nn.cells import CELLS, Blocks, Cell
+from lupi_jax.nn.products import Operand
 from lupi_jax.xla import in_order
 
 
@@ -148,7 +149,7 @@ def _forward(
         return new, (new[0], state, saved)
 
     zeros = jnp.zeros_like(weights.hidden, shape=(inputs.shape[1], len(weights.hidden)))
-    packed = in_order(products.pack(inputs, dtype)) if kernel else inputs
+    packed = jax.tree.map(in_order, products.pack(inputs, dtype)) if kernel else inputs
     steps = dot(packed, w_input) if hoist else packed
     start = (zeros,) * cell.states
     _, (outputs, states, saved) = _recur(step, w_hidden, biases, start, steps, kernel=kernel)
@@ -168,17 +169,18 @@ def _backward(
     back_input, back_hidden = (products.transpose(w, dtype) for w in weights[:2])
     on_cpu, units = jax.default_backend() == "cpu", len(weights.hidden)
 
-    def join(blocks: Blocks) -> Blocks:
+    def join(blocks: Blocks) -> tuple[Operand, ...]:
         """The gradient of the input product and, if it differs, that of the hidden product."""
         picks = dict.fromkeys([tuple(range(cell.gates)), cell.hidden_blocks])
         return tuple(pack(jnp.concatenate([blocks[k] for k in pick], -1)) for pick in picks)
 
-    def with_sums(x: Array, grads: Array, one: Array | int = 1) -> tuple[Array, Array]:
+    def with_sums(x: Operand, grads: Operand, one: Operand | int = 1) -> tuple[Array, Array]:
         """A column of ones makes the product sum the biases' gradients too."""
-        both = sum_outer(jnp.pad(x, ((0, 0), (0, 1)), constant_values=one), grads)
+        x = jax.tree.map(lambda x, one: jnp.pad(x, ((0, 0), (0, 1)), constant_values=one), x, one)
+        both = sum_outer(x, grads)
         return both[:-1], both[-1]
 
-    def weight_gradients(x: Array, h: Array, gates: Blocks) -> CellWeights:
+    def weight_gradients(x: Operand, h: Array, gates: tuple) -> CellWeights:
         """Summed over the rows of one step, or of all steps."""
         x, h, gates = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (x, h, gates))
         d_input, bias = with_sums(x, gates[0], pack(jnp.ones((), inputs.dtype)))

@@ -72,3 +72,10 @@ def test_a_narrow_product_gives_whole_gradients_under_shard_map_and_vmap():
 def test_asking_jax_for_full_precision_rules_out_bfloat16():
     with jax.default_matmul_precision("highest"):
         assert not products.bfloat16_pays()
+
+
+def test_counts_are_rounded_as_numbers_and_a_packed_operand_gives_the_same_product():
+    counts, weights = jnp.arange(12, dtype=jnp.uint16).reshape(4, 3), jnp.eye(3)
+    np.testing.assert_array_equal(products.dot(counts, weights, "bfloat16"), counts)
+    packed = products.pack(counts.astype(jnp.float32), "bfloat16")
+    np.testing.assert_array_equal(products.dot(packed, weights, "bfloat16"), counts)
