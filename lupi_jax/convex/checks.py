@@ -188,7 +188,8 @@ def training_data(
     task = np.zeros(len(x), int)
     if tasks is not None:
         names, task = encode(tasks, len(x), "tasks")
-    if sample_weight is not None and not (kept := weight.any(axis=1)).all():
+    kept = weight.any(axis=1)
+    if not kept.all():
         x, target, weight = x[kept], target[kept], weight[kept]
         used, task = np.unique(task[kept], return_inverse=True)
         names = names if tasks is None else names[used]

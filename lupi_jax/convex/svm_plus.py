@@ -131,7 +131,8 @@ class SVMPlus(BinaryClassifier):
         in_slack: Any = np.ones(packed.features + 2)
         in_slack[:split] = in_slack[-1] = 0
         design = PairedDesign(packed.design.x, 1, again=in_slack)
-        target, known = (np.concatenate([packed.y, second * packed.y]) for second in (0, 1))
+        target = np.concatenate([packed.y, np.zeros_like(packed.y)])
+        known = np.concatenate([packed.weight] * 2)
 
         def pose() -> Problem:
             # The multipliers of the constraints sum to C n, so a price above that for breaking one

@@ -50,6 +50,7 @@ def encode_plain(
 ) -> Float[Array, "batch units"]:
     """g as the last state of a cell that reads the sequence, with the statics at every hour."""
     statics = jnp.repeat(inputs.statics[:, None], inputs.sequence.shape[1], 1)
+    # On a CPU, this join is slow if it is fused with the transpose that follows in training.
     sequence = apart(jnp.concatenate([inputs.sequence, statics], -1))
     last = recurrent.last_state(*_states(params, sequence, inputs.lengths, model, seeds))
     return last if seeds is None else noise.dropout(last, seeds, "features", model.dropout)
