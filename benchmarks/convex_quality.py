@@ -86,7 +86,9 @@ def landmine(seed):
     X, y, task, rank = load("landmine", seed)
     train = rank <= 100
     X, test = StandardScaler().fit(X[train]).transform(X), ~train
-    models = [LogisticRegression(C=C, solver="newton-cholesky") for C in np.geomspace(0.01, 100, 5)]
+    # A weight on every row does what C does, which later releases of scikit-learn drop.
+    weights = [dict.fromkeys(np.unique(y), C) for C in np.geomspace(0.01, 100, 5)]
+    models = [LogisticRegression(class_weight=w, solver="newton-cholesky") for w in weights]
     scores = {
         "pooled": tuned_per_task(models, log_loss, X, y, 0 * task, rank, train),
         "separate": tuned_per_task(models, log_loss, X, y, task, rank, train),

@@ -84,7 +84,7 @@ class Ranking:
         kinds: tuple[list[np.ndarray], ...] = ([], [], [])
         for truth, scores, patients in groups:
             positive, negative = truth == 1, truth == 0
-            levels = np.append(-np.inf, np.unique(scores[positive])).astype(scores.dtype)
+            levels = np.hstack([-np.inf, np.unique(scores[positive])]).astype(scores.dtype)
             level = np.searchsorted(levels, scores, side="right") - 1
             starts.append(starts[-1] + len(levels))
             places = np.array([starts[-1] - 1 - level, patients], dtype=np.int32)

@@ -22,7 +22,8 @@ def test_many_cases_give_the_logistic_regression_fit():
     ours = fit_calibration(logits, truth).apply(logits)
     for label in range(3):
         x = logits[:, [label]] - logits[:, label].mean()
-        theirs = LogisticRegression(C=1e9, tol=1e-8).fit(x, truth[:, label]).predict_proba(x)
+        peer = LogisticRegression(tol=1e-8).fit(x, truth[:, label], 1e9)  # Outweighs the penalty.
+        theirs = peer.predict_proba(x)
         assert np.abs(ours[:, label] - theirs[:, 1]).mean() < 0.002
 
 

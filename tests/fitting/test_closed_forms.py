@@ -19,7 +19,7 @@ def test_logistic_regression_is_scikit_learns_on_the_known_cells():
     truth = np.where(rng.random(TRUTH.shape) < 0.2, -1, TRUTH)
     found = fit_logistic(X, truth, 2.0)
     for label, y in enumerate(truth.T):
-        peer = LogisticRegression(C=0.5, tol=1e-8).fit(X[y >= 0].astype(float), y[y >= 0])
+        peer = LogisticRegression(tol=1e-8).fit(X[y >= 0].astype(float), y[y >= 0], 1 / 2.0)
         np.testing.assert_allclose(found(X)[:, label], peer.decision_function(X), atol=0.02)
 
 
