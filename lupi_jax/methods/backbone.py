@@ -29,7 +29,8 @@ def encode(
 ) -> Float[Array, "batch width"]:
     """g from pooled recurrent states, summaries and statics. `seeds` turns dropout on."""
     pooled = recurrent.pool_states(*_states(params, inputs.sequence, inputs.lengths, model, seeds))
-    features = jnp.concatenate([pooled, inputs.table()], -1)
+    # The barrier spares a CPU from padding the gradient of `pooled` to the width of `features`.
+    features = jnp.concatenate([apart(pooled), inputs.table()], -1)
     if seeds is None:
         return layers.residual(params["mix"], features)
     features = noise.dropout(features, seeds, "features", model.dropout)

@@ -39,7 +39,8 @@ def _has_instructions() -> bool:
     return False
 
 
-def _is_cpu_half(dtype: DTypeLike | None) -> bool:
+def is_cpu_half(dtype: DTypeLike | None) -> bool:
+    """Whether `dtype` is bfloat16 and JAX computes on a CPU."""
     return jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() == "cpu"
 
 
@@ -47,7 +48,7 @@ def narrow(x: Float[Array, "*shape"] | Packed, dtype: DTypeLike | None) -> Float
     """`x.astype(dtype)`. None leaves it as it is."""
     if isinstance(x, Packed):
         x = jax.lax.bitcast_convert_type(x.bits, jnp.bfloat16)
-    if _is_cpu_half(dtype) and x.dtype == jnp.float32:
+    if is_cpu_half(dtype) and x.dtype == jnp.float32:
         return _to_bfloat16(x)
     return x if dtype is None else x.astype(dtype)
 
@@ -64,7 +65,17 @@ _to_bfloat16.defjvps(lambda tangent, rounded, _: tangent.astype(rounded.dtype))
 
 def pack(x: Float[Array, "*shape"], dtype: DTypeLike | None) -> Float[Array, "*shape"] | Packed:
     """An operand in the form that is cheapest to stack and slice. It cannot be differentiated."""
-    return Packed(_bits(narrow(x, dtype))) if _is_cpu_half(dtype) else x
+    return Packed(to_bits(x)) if is_cpu_half(dtype) else x
+
+
+def to_bits(x: Float[Array, "*shape"]) -> UInt16[Array, "*shape"]:
+    """The bits of `x` in bfloat16."""
+    return _bits(narrow(x, jnp.bfloat16))
+
+
+def from_bits(bits: UInt16[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The bfloat16 numbers that have these bits, in float32."""
+    return jax.lax.bitcast_convert_type(bits.astype(jnp.uint32) << 16, jnp.float32)
 
 
 @jax.custom_jvp
@@ -79,7 +90,7 @@ def _refuse_tangent(*_: object) -> NoReturn:
 
 def transpose(x: Float[Array, "m n"] | Packed, dtype: DTypeLike | None) -> Float[Array, "n m"]:
     """`narrow(x.T, dtype)`."""
-    if not _is_cpu_half(dtype):
+    if not is_cpu_half(dtype):
         return narrow(x, dtype).T
     # The library takes no transposed left operand, so the transpose is made in memory. That goes
     # one number at a time, and the barrier keeps the rounding out of it.
@@ -94,7 +105,7 @@ def dot(
 ) -> Float[Array, "*rows columns"]:
     """`left @ right`, or `left @ right.T`. Use `product` where its gradient must be fast too."""
     # XLA would fold a neighbouring transpose into the product, and then fail to run it.
-    guard = apart if _is_cpu_half(dtype) else lambda x: x
+    guard = apart if is_cpu_half(dtype) else lambda x: x
     first, second = guard(narrow(left, dtype)), guard(narrow(right, dtype))
     wide = jnp.result_type(first, second, jnp.float32)
     axes = ((first.ndim - 1,), (int(transposed),)), ((), ())

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from lupi_jax.nn import hopper, products
+from lupi_jax.nn import hopper, pooling, products
 from lupi_jax.nn.cells import CELLS, Blocks, Cell
 from lupi_jax.nn.products import Operand
 from lupi_jax.xla import in_order
@@ -42,9 +42,9 @@ def encode(
             neither an earlier output nor a gradient.
         dtype: What the operands of matrix products are rounded to; by default the dtype of
             `inputs`. States and sums are kept in at least float32.
-        kernel: Whether to run as one GPU kernel wherever `hopper.serves`, and on a CPU to keep
-            operands packed. The arrays must then be on JAX's default backend, sharded only by
-            `shard_map`, and differentiated at most once.
+        kernel: Whether to run as one GPU kernel wherever `hopper.serves`, and with bfloat16 on a
+            CPU to keep what the gradient needs in 16 bits. The arrays must then be on JAX's
+            default backend, sharded only by `shard_map`, and differentiated at most once.
 
     Returns:
         The output at each step, time first. Steps past a sequence's length mean nothing:
@@ -73,8 +73,8 @@ def pool_states(
 ) -> Float[Array, "batch 2*units"]:
     """The mean and the maximum over each sequence's real steps; zero for an empty sequence."""
     real = _within(len(states), lengths)
-    mean = jnp.where(real, states, 0).sum(0) / jnp.maximum(lengths, 1)[:, None]
-    peak = jnp.where(real, states, -1).max(0)  # Both cells' outputs are at least -1.
+    total, peak = pooling.sum_and_max(states, real)
+    mean = total / jnp.maximum(lengths, 1)[:, None]
     return jnp.concatenate([mean, jnp.where(real[0], peak, 0)], -1)
 
 
@@ -94,6 +94,10 @@ def _hoists(inputs: Float[Array, "time batch features"]) -> bool:
 
 def _blocks(x: Array | Blocks, units: int) -> Blocks:
     return x if isinstance(x, tuple) else tuple(jnp.split(x, x.shape[-1] // units, -1))
+
+
+def _cast(tree: Any, dtype: DTypeLike) -> Any:
+    return jax.tree.map(lambda x: x.astype(dtype), tree)
 
 
 def _recur(
@@ -146,6 +150,8 @@ def _forward(
     def step(product: Callable, biases: Blocks, state: Blocks, x: Any) -> tuple[Blocks, Any]:
         from_input = _blocks(x if hoist else dot(x, w_input), len(w_hidden))
         new, saved = cell.forward(state, from_input, product(state[:1]), biases)
+        if kernel and products.is_cpu_half(dtype):  # bfloat16 is too coarse for a gate near 1.
+            state, saved = _cast((state, saved), jnp.float16)
         return new, (new[0], state, saved)
 
     zeros = jnp.zeros_like(weights.hidden, shape=(inputs.shape[1], len(weights.hidden)))
@@ -182,6 +188,7 @@ def _backward(
 
     def weight_gradients(x: Operand, h: Array, gates: tuple) -> CellWeights:
         """Summed over the rows of one step, or of all steps."""
+        h = h.astype(d_outputs.dtype)
         x, h, gates = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (x, h, gates))
         d_input, bias = with_sums(x, gates[0], pack(jnp.ones((), inputs.dtype)))
         if len(gates) == 1:
@@ -193,7 +200,7 @@ def _backward(
         return CellWeights(d_input, d_hidden, jnp.concatenate([bias, sums[-units:]]))
 
     def step(product: Callable, _: Blocks, d_state: Blocks, at: Any) -> tuple[Blocks, Any]:
-        d_output, state, kept = at
+        d_output, state, kept = _cast(at, d_outputs.dtype)
         d_state, blocks = cell.backward((d_state[0] + d_output, *d_state[1:]), state, kept)
         [d_hidden] = product([blocks[k] for k in cell.hidden_blocks])
         # A CPU joins the blocks while they are in its cache. The kernel cannot join them.

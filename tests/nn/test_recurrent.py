@@ -67,6 +67,22 @@ def test_the_accelerators_backward_pass_matches_a_plain_cell(cell, monkeypatch):
     assert_close(gradients(tuned, cell)(*args), expected)
 
 
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_gates_kept_in_16_bits_give_the_gradient_of_a_long_memory(cell):
+    """Gates near 1 are where bfloat16 is coarsest, and their errors multiply over the steps."""
+    weights, _, _ = problem(cell, 16, units=16)
+    weights.bias[16:32] += 4
+    inputs, lengths = np.random.default_rng(0).normal(size=(16, 48, 3)).astype("f"), np.full(16, 48)
+
+    def gradient(kernel):
+        def last(*args):
+            return recurrent.encode(*args, dtype="bfloat16", kernel=kernel)[-1]
+
+        return gradients(last, cell)(weights, inputs, lengths)[1]
+
+    assert_close(gradient(True), gradient(False), 0.01)
+
+
 def test_a_second_derivative_in_bfloat16_is_right_or_refused():
     weights, inputs, lengths = problem("gru", 8)
 
@@ -112,8 +128,24 @@ def test_replicated_weights_get_their_whole_gradient_under_shard_map():
     assert_close(gradients(sharded, "gru")(*args), gradients(plain, "gru")(*args))
 
 
-def test_pooling_reads_real_steps_only():
-    states = np.random.default_rng(0).uniform(-1, 1, (4, 3, 2)).astype("f")
-    pooled = recurrent.pool_states(states, np.array([0, 2, 4]))
-    expected = [np.r_[states[:n, i].mean(0), states[:n, i].max(0)] for i, n in [(1, 2), (2, 4)]]
-    np.testing.assert_allclose(pooled, [np.zeros(4), *expected], atol=1e-6)
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_pooling_and_its_derivatives_read_real_steps_only(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    states, tangent = np.random.default_rng(0).uniform(-3, 1, (2, 4, 3, 5)).astype("f")
+    lengths = np.array([0, 2, 4])
+    states[:, 0] = states[2:, 1] = np.nan
+
+    def sliced(x):
+        rows = [jnp.r_[x[:n, i].mean(0), x[:n, i].max(0)] for i, n in [(1, 2), (2, 4)]]
+        return jnp.stack([jnp.zeros(10), *rows])
+
+    def derivatives(pool):
+        gradient = jax.grad(lambda x: jnp.sin(pool(x)).sum())
+        return pool(states), *(jax.jvp(f, (states,), (tangent,)) for f in (pool, gradient))
+
+    assert_close(derivatives(lambda x: recurrent.pool_states(x, lengths)), derivatives(sliced))
+
+
+def test_a_maximum_that_several_steps_share_passes_its_gradient_on_once():
+    gradient = jax.grad(lambda x: recurrent.pool_states(x, np.array([3]))[0, 1])(np.ones((4, 1, 1)))
+    assert float(gradient[:3].sum()) == pytest.approx(1) and gradient[3] == 0
