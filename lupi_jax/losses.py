@@ -10,7 +10,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
+
+from lupi_jax.nn.matching import log_softmax
+from lupi_jax.nn.products import product
 
 
 def _wide(x: ArrayLike) -> Float[Array, "..."]:
@@ -89,7 +93,7 @@ def matching_loss(
         1.386
     """
     _expect("present", present, logits.shape)
-    log_match = jax.nn.log_softmax(_wide(logits))
+    log_match = log_softmax(logits)
     return -(jnp.where(present != 0, log_match, 0) * present).sum(-1)
 
 
@@ -113,7 +117,7 @@ def paper_matching_loss(
     logits, present = _wide(logits), _wide(present)
     real = jnp.broadcast_to(True if where is None else where, logits.shape)
     lowest = jnp.finfo(logits.dtype).min / 4
-    log_match = jax.nn.log_softmax(jnp.where(real, logits, lowest))
+    log_match = log_softmax(jnp.where(real, logits, lowest))
     # 1 - mu cancels only for the top concept; there it is the sum of all the others.
     top = jax.nn.one_hot(log_match.argmax(-1), logits.shape[-1], dtype=bool)
     others = jnp.where(top, lowest, log_match)
@@ -126,11 +130,17 @@ def paper_matching_loss(
 
 
 def label_overlap(
-    left: Shaped[Array, "m labels"], right: Shaped[Array, "n labels"]
+    left: Shaped[Array, "m labels"],
+    right: Shaped[Array, "n labels"],
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Float[Array, "m n"]:
-    """The Jaccard overlap of each pair of 0/1 label sets; 0 where both are empty."""
+    """The Jaccard overlap of each pair of 0/1 label sets; 0 where both are empty.
+
+    `dtype` is that of the matrix product's operands, which changes its speed and not its result.
+    """
     left, right = _wide(left), _wide(right)
-    shared = left @ right.T
+    shared = product(left, right, dtype, transposed=True)
     return shared / jnp.maximum(left.sum(-1)[:, None] + right.sum(-1) - shared, 1)
 
 
@@ -142,9 +152,9 @@ def _among_smallest(
     if count == 0:
         return jnp.zeros_like(allowed)
     values = jnp.where(allowed, values, jnp.inf)
-    if values.shape[-1] < (256 if jax.default_backend() == "cpu" else 1024) or count > 16:
+    if count > 16 or (values.shape[-1] < 1024 and jax.default_backend() != "cpu"):
         return allowed & (values <= -jax.lax.top_k(-values, count)[0].min(-1, keepdims=True))
-    # On long rows, a pass for each of a few values is faster than `top_k`.
+    # On a CPU or on long rows, a pass for each of a few values is faster than `top_k`.
     last = values.min(-1, keepdims=True)
     for _ in range(count - 1):
         enough = (values <= last).sum(-1, keepdims=True) >= count
@@ -163,6 +173,7 @@ def contrastive_loss(
     far: int = 8,
     margin: float = 1.4,
     squared: bool = True,
+    dtype: DTypeLike | None = None,
 ) -> Float[Array, "m"]:
     """Eq. 6: pulls each anchor towards stays that share labels, and pushes the others away.
 
@@ -184,12 +195,13 @@ def contrastive_loss(
         far: How many of the farthest.
         margin: The distance past which a negative costs nothing.
         squared: Whether to square the distance and the hinge.
+        dtype: What the operands of the matrix products are rounded to, as in `nn.products.product`.
     """
     anchors, candidates = _wide(anchors), _wide(candidates)
     _expect("overlap", overlap, (len(anchors), len(candidates)))
     allowed = jnp.broadcast_to(True if where is None else where, overlap.shape)
     lengths = (anchors**2).sum(-1)[:, None] + (candidates**2).sum(-1)
-    square = jnp.maximum(lengths - 2 * anchors @ candidates.T, 0)
+    square = jnp.maximum(lengths - 2 * product(anchors, candidates, dtype, transposed=True), 0)
     # The root has no slope at 0, so identical points are kept just off it.
     distance = jnp.sqrt(jnp.maximum(square, 1e-12))
 

@@ -56,7 +56,9 @@ def rescaled(priors: Priors, concepts: Array) -> Float[Array, "batch concepts"]:
     return present * priors.mean_concepts / jnp.maximum(present.sum(-1, keepdims=True), 1)
 
 
-def batch_contrast(step: Step, points: Float[Array, "batch width"], squared: bool) -> Array:
+def batch_contrast(
+    step: Step, points: Float[Array, "batch width"], squared: bool, dtype: str | None = None
+) -> Array:
     """Eq. 6 for this device's stays, against every other stay of the whole batch."""
     labels = step.batch.data.truth > 0
     usable = step.batch.valid & (step.batch.data.truth >= 0).any(-1)
@@ -70,12 +72,13 @@ def batch_contrast(step: Step, points: Float[Array, "batch width"], squared: boo
     return losses.contrastive_loss(
         points,
         all_points,
-        losses.label_overlap(labels, all_labels),
+        losses.label_overlap(labels, all_labels, dtype=dtype),
         where=(tags >= 0) & (all_tags >= 0) & (tags != all_tags),
         near=step.loss.near,
         far=step.loss.far,
         margin=step.loss.margin,
         squared=squared,
+        dtype=dtype,
     )
 
 
@@ -93,9 +96,10 @@ def loss(params: Params, step: Step) -> Terms:
         present = rescaled(priors, concepts)
         present = noise.dropout(present, step.batch.seeds, "concepts", weights.concept_dropout)
         taught = layers.linear(params["head"], read_concepts(params, priors, present, dtype), dtype)
-        terms["teacher"] = weights.teacher * concepts.any(-1) * known_label_loss(taught, step)
+        has_any = concepts.sum(-1, dtype=jnp.float32) > 0  # The same sum as in `rescaled`.
+        terms["teacher"] = weights.teacher * has_any * known_label_loss(taught, step)
     if weights.contrastive:
-        contrast = batch_contrast(step, matching.unit_length(phi), squared=True)
+        contrast = batch_contrast(step, matching.unit_length(phi), squared=True, dtype=dtype)
         terms["contrastive"] = weights.contrastive * priors.label_count * contrast
     return terms
 

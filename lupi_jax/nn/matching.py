@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
 
 from lupi_jax.nn.products import product
+from lupi_jax.xla import apart
 
 
 def embed_concepts(
@@ -43,9 +44,23 @@ def bilinear_logits(
 
 def match(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
     """mu of Eq. 3: the softmax over the vocabulary, in at least float32."""
-    wide = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
     # Through the logarithm, so that a compiled step shares the work with the matching loss.
-    return jnp.exp(jax.nn.log_softmax(wide))
+    return jnp.exp(log_softmax(logits))
+
+
+def log_softmax(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
+    """log mu. Unlike JAX's own, it keeps no array but mu for its gradient."""
+    wide = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+    shifted = wide - apart(jax.lax.stop_gradient(wide).max(-1, keepdims=True))
+    return shifted - _log_sum_exp(shifted)
+
+
+@jax.custom_jvp
+def _log_sum_exp(shifted: Float[Array, "*batch concepts"]) -> Float[Array, "*batch 1"]:
+    return jnp.log(jnp.exp(shifted).sum(-1, keepdims=True))
+
+
+_log_sum_exp.defjvps(lambda tangent, total, x: (jnp.exp(x - total) * tangent).sum(-1)[..., None])
 
 
 def augment(
@@ -72,7 +87,7 @@ def augment_centred(
 
     Subtracting the prior leaves only what is particular to the stay.
     """
-    return augment(0.1 * encoded, gain * (weights - match(bias)), embedding, dtype=dtype)
+    return 0.1 * encoded + gain * product(weights - match(bias), embedding, dtype)
 
 
 def unit_length(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
