@@ -106,6 +106,7 @@ class NetworkRun:
             Schedule(self.steps, training.learning_rate, decay),
             self._score,
             self._report,
+            self.config.model.operands,
         )
 
     def ensemble(self, members: list[Params]) -> Ensemble:

@@ -42,6 +42,7 @@ class Job:
         schedule: The optimiser's numbers.
         score: Each member's weights -> a held-out score, higher being better, or None.
         report: Is given the step and the curves' new point as each stage ends.
+        dtype: What the loss rounds the operands of its products to, which gradients may be too.
     """
 
     params: list[Any]
@@ -51,6 +52,7 @@ class Job:
     schedule: Schedule
     score: Callable[[list[Any]], float | None] = lambda _: None
     report: Callable[[int, dict[str, float]], None] = lambda _step, _point: None
+    dtype: str | None = None
 
 
 class Trained(NamedTuple):
@@ -112,7 +114,7 @@ class Stepper:
     """The compiled steps, with the jobs' constants and schedules on the devices."""
 
     def __init__(self, loss: Loss, jobs: Sequence[Job], layout: Layout) -> None:
-        self._take_steps = compile_steps(loss, layout)
+        self._take_steps = compile_steps(loss, layout, jobs[0].dtype)
         fixed = [
             (job.constants, Schedule(*map(np.float32, job.schedule)))
             for job in jobs

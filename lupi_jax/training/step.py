@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
 from lupi_jax.threads import cores
+from lupi_jax.training import exchange
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout
 from lupi_jax.xla import compiler_options, keeping_apart
@@ -22,7 +22,6 @@ Gather = Callable[[Any], Any]
 Loss = Callable[[Any, Any, Batch, Gather], dict[str, Float[Array, "batch"]]]
 """(parameters, constants, batch, gather) -> weighted terms for each slot. Hashable by value."""
 
-CLIP_NORM = 5.0
 WARM_UP = 0.05
 
 # A call's whole loop becomes one CUDA graph, in which independent kernels run side by side.
@@ -65,16 +64,6 @@ def optimiser(schedule: Schedule) -> optax.GradientTransformation:
     return optax.chain(optax.identity(), adamw)  # Checkpoints hold its state in second place.
 
 
-def _clipped_sum(grads: Any, axes: tuple[str, ...]) -> Any:
-    """The sum of the devices' gradients, with a norm of at most `CLIP_NORM`."""
-    # The devices wait for each other once for each array that they sum, so there is only one.
-    joined, split = ravel_pytree(grads) if axes else (grads, lambda tree: tree)
-    joined = jax.lax.psum(joined, axes)
-    # Optax's clipping divides each entry, which XLA does in a pass of its own.
-    scale = CLIP_NORM / jnp.maximum(optax.tree.norm(joined), CLIP_NORM)
-    return optax.tree.scale(scale, split(joined))
-
-
 def _gradients(
     loss: Loss,
     axes: tuple[str, ...],
@@ -83,7 +72,7 @@ def _gradients(
     batch: Batch,
     examples: Float[Array, ""],
 ) -> tuple[Any, dict[str, Array]]:
-    """The clipped gradient of the mean loss, and this device's share of each term's mean.
+    """This device's share of the mean loss's gradient, and of each term's mean.
 
     `examples` is the number of valid slots on all the devices of `axes` together.
     """
@@ -96,8 +85,7 @@ def _gradients(
         return means.sum(), dict(zip(terms, means, strict=True))
 
     # Without the cast, `grad` would sum over devices itself, once for each use of a weight.
-    grads, terms = jax.grad(share, has_aux=True)(jax.lax.pcast(params, axes, to="varying"))
-    return _clipped_sum(grads, axes), terms
+    return jax.grad(share, has_aux=True)(jax.lax.pcast(params, axes, to="varying"))
 
 
 def _at(tree: Any, *index: Array) -> Any:
@@ -105,14 +93,17 @@ def _at(tree: Any, *index: Array) -> Any:
 
 
 @functools.cache
-def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict[str, Array]]]:
+def compile_steps(
+    loss: Loss, layout: Layout, dtype: str | None
+) -> Callable[..., tuple[State, dict[str, Array]]]:
     """Returns f(state, constants, schedule, batches, count) -> (state, sums of each loss term).
 
     f takes the first `count` steps of `batches`, whose axes are members, steps and slots. It
-    consumes `state`.
+    consumes `state`. Gradients may be rounded to `dtype` on their way between devices.
     """
     # On a CPU, even a sum over one device copies its arrays.
     axes = ("data",) if layout.mesh.shape["data"] > 1 else ()
+    swap = exchange.swaps(layout.mesh.shape["data"], dtype)
 
     def member(
         state: State, fixed: Any, batch_at: Callable[[Array], Batch], count: Array
@@ -126,6 +117,7 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
         def step(index: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
             (params, moments), sums = carry
             grads, terms = gradients(params, index)
+            grads = exchange.clipped_sum(grads, axes, swap)
             updates, moments = optimiser(schedule).update(grads, moments, params)
             state = State(optax.apply_updates(params, updates), moments)
             return state, jax.tree.map(jnp.add, sums, terms)
@@ -162,7 +154,10 @@ def compile_steps(loss: Loss, layout: Layout) -> Callable[..., tuple[State, dict
         BY_MEMBER_AND_SLOT if axes else BY_MEMBER,
         PartitionSpec(),
     )
-    sharded = jax.shard_map(members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER)
+    # JAX cannot tell that a swap leaves both devices with the same weights.
+    sharded = jax.shard_map(
+        members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER, check_vma=not swap
+    )
     on_cpu = keeping_apart(threaded_loops=layout.mesh.size < cores())
     options = compiler_options(cpu=on_cpu, gpu=_ONE_GRAPH)
     return jax.jit(sharded, donate_argnums=0, compiler_options=options)

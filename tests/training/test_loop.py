@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import os
 import signal
@@ -10,7 +11,7 @@ import pytest
 from lupi_jax.errors import InputError, Interrupted
 from lupi_jax.training import loop
 from lupi_jax.training.batches import Plan
-from lupi_jax.training.devices import Layout
+from lupi_jax.training.devices import Layout, fetch
 from lupi_jax.training.step import Schedule
 
 X = np.random.default_rng(0).normal(size=(37, 3)).astype("f")
@@ -33,8 +34,13 @@ def flat(trained):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(trained.params)])
 
 
-@pytest.mark.parametrize("devices", [1, pytest.param(4, marks=pytest.mark.four_devices)])
-def test_steps_are_clipped_adamw_on_the_mean_over_real_examples(devices):
+several = functools.partial(pytest.param, marks=pytest.mark.four_devices)
+
+
+@pytest.mark.parametrize(
+    ("devices", "dtype"), [(1, None), several(4, None), several(2, "bfloat16")]
+)
+def test_steps_are_clipped_adamw_on_the_mean_over_real_examples(devices, dtype):
     plan, p, m, v = job().plan, np.array([1, 0.5, 0.5, 0.5]), 0, 0
     for t in range(60):
         rows = plan.slots([t], range(plan.lanes))[0].ravel()
@@ -47,8 +53,20 @@ def test_steps_are_clipped_adamw_on_the_mean_over_real_examples(devices):
         )
         step = m / (1 - 0.9 ** (t + 1)) / (np.sqrt(v / (1 - 0.999 ** (t + 1))) + 1e-8)
         p = p - rate * (step + 0.2 * p * [0, 1, 1, 1])
-    [trained] = loop.train(squared, [job()], Layout.of(1, devices))
-    np.testing.assert_allclose(flat(trained), p, atol=2e-4)
+    [trained] = loop.train(squared, [job(dtype=dtype)], Layout.of(1, devices))
+    np.testing.assert_allclose(flat(trained), p, atol=3e-3 if dtype else 2e-4)
+
+
+@pytest.mark.four_devices
+def test_each_pair_that_swaps_rounded_gradients_keeps_equal_weights():
+    jobs, layout = [job(0, dtype="bfloat16"), job(1, dtype="bfloat16")], Layout.of(2, 4)
+    start = jax.tree.map(lambda *x: np.stack(x), *(one.params[0] for one in jobs))
+    state, batches = loop.initial_state(start), loop.load_batches(jobs, layout, range(16))
+    state, _ = loop.Stepper(squared, jobs, layout)(layout.put(state), batches, 16)
+    for leaf in jax.tree.leaves(state):
+        for shard in leaf.addressable_shards:
+            np.testing.assert_array_equal(shard.data, fetch(leaf)[shard.index])
+    assert not np.array_equal(*fetch(state.params["w"]))
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"], ids=["in turn", "vectorised"])
