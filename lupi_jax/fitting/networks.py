@@ -32,13 +32,16 @@ from lupi_jax.training.tensorboard import write_point
 log = logging.getLogger(__name__)
 
 LONG_RUN = 1000
-"""The steps from which bfloat16 saves enough time to be worth its coarser rounding."""
+"""The steps from which a faster step is worth coarser rounding, and code compiled for it alone."""
 
 
 class NetworkRun:
     """One neural method with one seed on one dataset, ready to train."""
 
-    def __init__(self, dataset: Dataset, config: Config, tensorboard: Path | None = None) -> None:
+    def __init__(
+        self, dataset: Dataset, config: Config, tensorboard: Path | None = None, alone: bool = True
+    ) -> None:
+        """`alone` says that no other fold will want the same compiled code."""
         self._tensorboard = tensorboard
         self.dataset, self.network = dataset, _network(dataset, config.method)
         self.method = NEURAL[self.network]
@@ -56,10 +59,8 @@ class NetworkRun:
         shares = np.zeros(0) if self.concepts is None else self._training_concepts().present.mean(0)
         known = (dataset.truth[dataset.split.train] >= 0).sum(0)
         width = padded(len(shares))
-        if self.method.embedding_width and width % 32 == 0:
-            # The embedding's gradient reads arrays of stays by concepts down their columns, which
-            # a CPU does at under half speed when the rows' addresses share cache sets.
-            width += 16
+        if self.method.embedding_width:
+            width = _odd_sixteens(len(shares) if alone and self.steps >= LONG_RUN else width)
         labels = _pad(dataset.positives / known, padded(len(known)))
         self.priors = Priors(labels, _pad(shares, width))
 
@@ -218,6 +219,15 @@ def _levelled(
         if size >= 30:
             out[folds == fold] += logits.mean(0) - logits[folds == fold].mean(0)
     return out
+
+
+def _odd_sixteens(size: int) -> int:
+    """Rounds up to an odd multiple of 16.
+
+    An embedding's gradient reads arrays of stays by concepts down their columns, which a CPU does
+    at under half speed when the rows' addresses share cache sets.
+    """
+    return (size + 15) // 32 * 32 + 16
 
 
 def _pad(shares: np.ndarray, width: int) -> Float32[np.ndarray, "width"]:

@@ -54,10 +54,12 @@ class TabularRun(NamedTuple):
 Run = NetworkRun | TabularRun
 
 
-def plan_run(dataset: Dataset, config: Config, tensorboard: Path | None = None) -> Run:
+def plan_run(
+    dataset: Dataset, config: Config, tensorboard: Path | None = None, alone: bool = True
+) -> Run:
     """Checks that the method suits the dataset, and settles its automatic settings."""
     if config.method in NEURAL:
-        return NetworkRun(dataset, config, tensorboard)
+        return NetworkRun(dataset, config, tensorboard, alone)
     return TabularRun(dataset, config)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from lupi_jax.errors import InputError
 from lupi_jax.files import require_room
 
-FORMAT = 2
+FORMAT = 3
 
 
 def save(folder: Path, step: int, arrays: Any, progress: dict[str, Any]) -> None:
@@ -64,8 +64,8 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
         leaves = [np.asarray(found[name]) for name in _named(like)]
         if _checksum(leaves, notes["progress"]) != notes["checksum"]:
             raise ValueError("its checksum does not match")
-        if notes["format"] == 1:
-            leaves = list(map(_widened, leaves, jax.tree.leaves(like)))
+        if notes["format"] < 3:
+            leaves = list(map(_repadded, leaves, jax.tree.leaves(like)))
     except InputError:
         raise
     except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too.
@@ -76,9 +76,10 @@ def restore(folder: Path, like: Any) -> tuple[Any, dict[str, Any]] | None:
     return jax.tree.unflatten(jax.tree.structure(like), leaves), notes["progress"]
 
 
-def _widened(stored: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Format 1 padded a vocabulary less. The weights of padding are never read."""
-    return np.pad(stored, [(0, extra) for extra in np.subtract(like.shape, stored.shape)])
+def _repadded(stored: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Formats 1 and 2 padded a vocabulary to other sizes. The weights of padding are never read."""
+    kept = stored[tuple(map(slice, like.shape))]
+    return np.pad(kept, [(0, extra) for extra in np.subtract(like.shape, kept.shape)])
 
 
 def _named(tree: Any) -> dict[str, np.ndarray]:

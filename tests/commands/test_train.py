@@ -173,3 +173,26 @@ def test_a_run_stopped_halfway_in_each_checkpoint_format_ends_as_an_unbroken_one
     [unbroken] = fit([wide_run()])
     found, expected = (x.scored().probabilities for x in (resumed, unbroken))
     np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_long_run_alone_pads_its_concepts_less_and_resumes_a_wider_checkpoint(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("lupi_jax.fitting.networks.LONG_RUN", 1)
+    changes = {"model.refine": False, "model.precision": "float32", "data.min_concept_stays": 1}
+    tables, config = simulate(), tiny(changes | {"training.members": 1})
+    tables["concepts"]["concept"] = (np.arange(len(tables["concepts"])) % 140).astype(str)
+    cohort = training_cohort(config, tables)
+    dataset = Dataset(cohort, split_cohort(cohort, config.data), config)
+    wide, tight = (plan_run(dataset, config, alone=alone) for alone in (False, True))
+    assert [len(run.priors.concepts) for run in (wide, tight)] == [176, 144]
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(checkpoints, "FORMAT", 2)
+        [unbroken] = fit([wide], Saving(tmp_path, 0))
+    shutil.rmtree(tmp_path / str(wide.steps))
+    with caplog.at_level("INFO"):
+        [resumed] = fit([tight], Saving(tmp_path, 1e9))
+    assert "Resuming" in caplog.text
+    found, expected = (x.scored().probabilities for x in (resumed, unbroken))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
