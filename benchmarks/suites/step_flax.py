@@ -1,4 +1,7 @@
-"""The default method in plain Flax: `nn.RNN`, autodiff, `jax.random`, and one jitted step."""
+"""The default method in plain Flax: `nn.RNN`, autodiff, `jax.random`, and one jitted step.
+
+It borrows the label and contrastive losses, and nothing that has a hand-written derivative.
+"""
 
 import flax.linen as nn
 import jax
@@ -7,7 +10,6 @@ import numpy as np
 import optax
 
 from lupi_jax import losses
-from lupi_jax.nn import matching, recurrent
 
 
 def value_and_norm(loss, params, *args):
@@ -68,22 +70,25 @@ class Trainer:
         sequence = blend(batch["sequence"] * jnp.tile(kept, 2))
         steps = sequence.reshape(size, -1, model.hours_per_step * 2 * variables)
         states = self.rnn.apply({"params": p["encoder"]["cell"]}, steps).swapaxes(0, 1)
-        pooled = recurrent.pool_states(states, -(-batch["lengths"] // model.hours_per_step))
+        lengths = -(-batch["lengths"][:, None] // model.hours_per_step)
+        real = jnp.arange(len(states))[:, None, None] < lengths
+        pooled = jnp.where(real, states, 0).sum(0) / lengths, jnp.where(real, states, -1).max(0)
         flat = blend(batch["summaries"] * kept).reshape(size, -1)
-        h = dropout(jnp.hstack([pooled, flat, blend(batch["statics"])]), model.dropout, keys[2])
+        h = dropout(jnp.hstack([*pooled, flat, blend(batch["statics"])]), model.dropout, keys[2])
         mix, e, bias = p["encoder"]["mix"], p["embedding"], p["concept_bias"]
         g = h @ mix["direct"] + dense(mix["down"], nn.gelu(dense(mix["up"], h)))
 
         x, y, mean = batch["concepts"], batch["labels"], self.frequencies.sum()
-        logits = matching.bilinear_logits(g, e, p["projection"], bias)
-        phi = matching.augment_centred(g, nn.softmax(logits), e, bias, p["gain"] * mean / 2)
+        log_match = nn.log_softmax(g @ p["projection"] @ e.T + bias)
+        phi = 0.1 * g + p["gain"] * mean / 2 * ((jnp.exp(log_match) - nn.softmax(bias)) @ e)
         told = dropout(x * mean / x.sum(1, keepdims=True), weights.concept_dropout, keys[3])
-        points, others = matching.unit_length(phi), ~jnp.eye(size, dtype=bool)
+        points = phi / jnp.linalg.norm(phi, axis=-1, keepdims=True)
+        others = ~jnp.eye(size, dtype=bool)
         contrast = losses.contrastive_loss(points, points, losses.label_overlap(y, y), where=others)
         return jnp.mean(
             losses.label_loss(dense(p["head"], phi), blend(y))
             + losses.label_loss(dense(p["head"], (told - self.frequencies) @ e / 4), y)
-            + weights.matching * y.shape[1] / len(e) * losses.matching_loss(logits, blend(x))
+            - weights.matching * y.shape[1] / len(e) * (log_match * blend(x)).sum(-1)
             + weights.contrastive * y.shape[1] * contrast
         )
 
