@@ -42,7 +42,9 @@ def products_may_round() -> bool:
 
 def keeping_apart(threaded_loops: bool = True) -> dict[str, str]:
     """The CPU's option that lets `apart` act on loops, and that can keep each on one thread."""
-    skipped = ["cse_barrier_expander", *([] if threaded_loops else ["cpu-parallel-task-assigner"])]
+    # The second pass compiles a tiny `while` as one kernel, and fails if that holds a barrier.
+    skipped = ["cse_barrier_expander", "small-while-loop-hoisting"]
+    skipped += [] if threaded_loops else ["cpu-parallel-task-assigner"]
     return {"xla_disable_hlo_passes": ",".join(skipped)}
 
 
