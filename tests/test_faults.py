@@ -225,6 +225,15 @@ def test_two_hosts_with_a_kill_and_a_resume_train_as_one(two_hosts, cohort, unbr
 
 
 @pytest.mark.four_devices
+def test_two_hosts_that_swap_rounded_gradients_train_as_one(two_hosts, start, cohort, tmp_path):
+    changes = {"model.precision": "bfloat16", "model.refine": False, "training.members": 1}
+    argv = [*flags(cohort, changes), "--workdir"]
+    for process in [*two_hosts(*argv, tmp_path / "two"), start(*argv, tmp_path / "one")]:
+        succeed(process)
+    np.testing.assert_allclose(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=0.005)
+
+
+@pytest.mark.four_devices
 def test_two_hosts_compare_as_one(two_hosts, start, cohort, tmp_path):
     argv = ["compare", *flags(cohort, {"data.test_fold": 0, "data.future_hours": 2})]
     argv += ["--methods=lupi,logistic", "--draws=20", "--workdir"]
