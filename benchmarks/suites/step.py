@@ -171,7 +171,7 @@ def contenders(dataset, cell, size, batch, members, quick):
 def compare(runs, cell, size, batch, members, quick):
     """One case's rows."""
     # The pause lets one side's idle threads stop spinning before the other is timed.
-    times = interleaved(runs, 2 if quick else 7, between=lambda: time.sleep(0.05))
+    times = interleaved(runs, 2 if quick else 15, between=lambda: time.sleep(0.05))
     each = {name: total / STEPS for name, total in times.items()}
     mine = each["ours"] / members
     case = f"{cell}, {size} size, batch {batch}" + f", each of {members} members" * (members > 1)
