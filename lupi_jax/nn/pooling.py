@@ -14,7 +14,9 @@ Pooled = tuple[Float[Array, "batch units"], Float[Array, "batch units"]]
 def sum_and_max(states: States, real: Real) -> Pooled:
     """Both over the steps that are `real`. The maximum of none is -inf."""
     if jax.default_backend() == "cpu":
-        return apart(_in_one_pass(states, real))
+        wide = states.astype(jnp.promote_types(states.dtype, jnp.float32))
+        total, peak = apart(_in_one_pass(wide, real))
+        return total.astype(states.dtype), peak.astype(states.dtype)
     return jnp.where(real, states, 0).sum(0), jnp.where(real, states, -jnp.inf).max(0)
 
 

@@ -149,3 +149,8 @@ def test_pooling_and_its_derivatives_read_real_steps_only(backend, monkeypatch):
 def test_a_maximum_that_several_steps_share_passes_its_gradient_on_once():
     gradient = jax.grad(lambda x: recurrent.pool_states(x, np.array([3]))[0, 1])(np.ones((4, 1, 1)))
     assert float(gradient[:3].sum()) == pytest.approx(1) and gradient[3] == 0
+
+
+def test_bfloat16_states_are_summed_in_float32():
+    pooled = recurrent.pool_states(jnp.ones((512, 1, 1), jnp.bfloat16), np.array([512]))
+    assert pooled.dtype == jnp.bfloat16 and pooled.tolist() == [[1, 1]]
