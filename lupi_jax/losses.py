@@ -196,6 +196,7 @@ def contrastive_loss(
         margin: The distance past which a negative costs nothing.
         squared: Whether to square the distance and the hinge.
         dtype: What the operands of the matrix products are rounded to, as in `nn.products.product`.
+            Distances then err in proportion to the points' length, not to their spread.
     """
     anchors, candidates = _wide(anchors), _wide(candidates)
     _expect("overlap", overlap, (len(anchors), len(candidates)))

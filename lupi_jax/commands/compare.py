@@ -159,10 +159,8 @@ def _plan(
         dataset = Dataset(cohort, split._replace(train=train), config)
         for key in some:
             settings = replace(config, {"method": key.method, "seed": key.seed})
-            yield (
-                key,
-                plan_run(dataset, settings, key.path(folder, kind="tensorboard"), alone=False),
-            )
+            tensorboard = key.path(folder, kind="tensorboard")
+            yield key, plan_run(dataset, settings, tensorboard, alone=False)
 
 
 def _groups(runs: Iterator[tuple[Key, Run]]) -> Iterator[dict[Key, Run]]:

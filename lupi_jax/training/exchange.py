@@ -16,7 +16,7 @@ _PARTS = 8
 
 
 def swaps(devices: int, dtype: str | None) -> bool:
-    """Whether the devices swap rounded gradients. For two cores that is a third of the traffic."""
+    """Whether the devices swap rounded gradients. For two cores that halves the traffic."""
     return devices == 2 and products.is_cpu_half(dtype)
 
 
