@@ -14,13 +14,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
 from lupi_jax.nn.matching import log_softmax
-from lupi_jax.nn.products import product
-
-
-def _wide(x: ArrayLike) -> Float[Array, "..."]:
-    """`x` in at least float32."""
-    x = jnp.asarray(x)
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+from lupi_jax.nn.products import product, widen
 
 
 def _expect(name: str, array: ArrayLike, shape: tuple[int, ...]) -> None:
@@ -30,7 +24,7 @@ def _expect(name: str, array: ArrayLike, shape: tuple[int, ...]) -> None:
 
 
 def _cross_entropy(logits: Float[Array, "..."], targets: ArrayLike) -> Float[Array, "..."]:
-    return jax.nn.softplus(logits) - _wide(targets) * logits
+    return jax.nn.softplus(logits) - widen(targets) * logits
 
 
 def label_loss(
@@ -52,9 +46,9 @@ def label_loss(
     """
     _expect("targets", targets, logits.shape)
     if weights is None:
-        return _cross_entropy(_wide(logits), targets).sum(-1)
+        return _cross_entropy(widen(logits), targets).sum(-1)
     targets = jnp.where(weights != 0, targets, 0)
-    return (_cross_entropy(_wide(logits), targets) * weights).sum(-1)
+    return (_cross_entropy(widen(logits), targets) * weights).sum(-1)
 
 
 def cooccurrence_loss(
@@ -71,7 +65,7 @@ def cooccurrence_loss(
         right: Embeddings of the concepts that they are paired with.
         together: 1 where the two occur in the same stay or document, else 0.
     """
-    scores = jnp.einsum("...mk,...nk->...mn", _wide(left), _wide(right))
+    scores = jnp.einsum("...mk,...nk->...mn", widen(left), widen(right))
     _expect("together", together, scores.shape)
     return _cross_entropy(scores, together)
 
@@ -114,7 +108,7 @@ def paper_matching_loss(
         where: The concepts that exist, if the vocabulary is padded.
     """
     _expect("present", present, logits.shape)
-    logits, present = _wide(logits), _wide(present)
+    logits, present = widen(logits), widen(present)
     real = jnp.broadcast_to(True if where is None else where, logits.shape)
     lowest = jnp.finfo(logits.dtype).min / 4
     log_match = log_softmax(jnp.where(real, logits, lowest))
@@ -139,7 +133,7 @@ def label_overlap(
 
     `dtype` is that of the matrix product's operands, which changes its speed and not its result.
     """
-    left, right = _wide(left), _wide(right)
+    left, right = widen(left), widen(right)
     shared = product(left, right, dtype, transposed=True)
     return shared / jnp.maximum(left.sum(-1)[:, None] + right.sum(-1) - shared, 1)
 
@@ -198,7 +192,7 @@ def contrastive_loss(
         dtype: What the operands of the matrix products are rounded to, as in `nn.products.product`.
             Distances then err in proportion to the points' length, not to their spread.
     """
-    anchors, candidates = _wide(anchors), _wide(candidates)
+    anchors, candidates = widen(anchors), widen(candidates)
     _expect("overlap", overlap, (len(anchors), len(candidates)))
     allowed = jnp.broadcast_to(True if where is None else where, overlap.shape)
     lengths = (anchors**2).sum(-1)[:, None] + (candidates**2).sum(-1)
@@ -215,8 +209,8 @@ def contrastive_loss(
         total = weights.sum(-1)
         return (values * weights).sum(-1) / jnp.where(total > 0, total, 1)
 
-    pull = mean(square if squared else distance, jnp.where(allowed, _wide(overlap), 0))
-    return pull + mean(hinge**2 if squared else hinge, _wide(chosen))
+    pull = mean(square if squared else distance, jnp.where(allowed, widen(overlap), 0))
+    return pull + mean(hinge**2 if squared else hinge, widen(chosen))
 
 
 def total_loss(
@@ -237,5 +231,5 @@ def total_loss(
         decay: The weight of the penalty.
     """
     _expect("matching", matching, contrastive.shape)
-    penalty = sum((_wide(leaf) ** 2).sum() for leaf in jax.tree.leaves(weights))
-    return _wide(contrastive) + lam * _wide(matching) + decay * penalty
+    penalty = sum((widen(leaf) ** 2).sum() for leaf in jax.tree.leaves(weights))
+    return widen(contrastive) + lam * widen(matching) + decay * penalty

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
 
-from lupi_jax.nn.products import product
+from lupi_jax.nn.products import product, widen
 from lupi_jax.xla import apart
 
 
@@ -50,7 +50,7 @@ def match(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch conce
 
 def log_softmax(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
     """log mu. Unlike JAX's own, it keeps no array but mu for its gradient."""
-    wide = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+    wide = widen(logits)
     shifted = wide - apart(jax.lax.stop_gradient(wide).max(-1, keepdims=True))
     return shifted - _log_sum_exp(shifted)
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from lupi_jax.nn.products import widen
 from lupi_jax.xla import apart
 
 States = Float[Array, "time batch units"]
@@ -14,8 +15,7 @@ Pooled = tuple[Float[Array, "batch units"], Float[Array, "batch units"]]
 def sum_and_max(states: States, real: Real) -> Pooled:
     """Both over the steps that are `real`. The maximum of none is -inf."""
     if jax.default_backend() == "cpu":
-        wide = states.astype(jnp.promote_types(states.dtype, jnp.float32))
-        total, peak = apart(_in_one_pass(wide, real))
+        total, peak = apart(_in_one_pass(widen(states), real))
         return total.astype(states.dtype), peak.astype(states.dtype)
     return jnp.where(real, states, 0).sum(0), jnp.where(real, states, -jnp.inf).max(0)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, UInt16
+from jaxtyping import Array, ArrayLike, Float, UInt16
 
 from lupi_jax.xla import apart, in_order, products_may_round
 
@@ -42,6 +42,12 @@ def _has_instructions() -> bool:
 def is_cpu_half(dtype: DTypeLike | None) -> bool:
     """Whether `dtype` is bfloat16 and JAX computes on a CPU."""
     return jnp.dtype(dtype) == jnp.bfloat16 and jax.default_backend() == "cpu"
+
+
+def widen(x: ArrayLike) -> Float[Array, "..."]:
+    """`x` in at least float32."""
+    x = jnp.asarray(x)
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def narrow(x: Float[Array, "*shape"] | Packed, dtype: DTypeLike | None) -> Float[Array, "*shape"]:
