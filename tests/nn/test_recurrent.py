@@ -128,6 +128,13 @@ def test_replicated_weights_get_their_whole_gradient_under_shard_map():
     assert_close(gradients(sharded, "gru")(*args), gradients(plain, "gru")(*args))
 
 
+def test_pooling_reads_real_steps_only():
+    states = np.random.default_rng(0).uniform(-1, 1, (4, 3, 2)).astype("f")
+    pooled = recurrent.pool_states(states, np.array([0, 2, 4]))
+    expected = [np.r_[states[:n, i].mean(0), states[:n, i].max(0)] for i, n in [(1, 2), (2, 4)]]
+    np.testing.assert_allclose(pooled, [np.zeros(4), *expected], atol=1e-6)
+
+
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_pooling_and_its_derivatives_read_real_steps_only(backend, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)

@@ -124,7 +124,7 @@ def test_damaged_and_newer_checkpoints_are_refused_by_name(tmp_path):
     stopped_at(12, job(), tmp_path)
     notes = tmp_path / "12" / "notes" / "metadata"
     good = json.loads(notes.read_text())
-    for change, message in [({"format": 99}, "checkpoint format 99"), ({"checksum": 1}, "damaged")]:
+    for change, message in [({"format": 4}, "checkpoint format 4"), ({"checksum": 1}, "damaged")]:
         notes.write_text(json.dumps(good | change))
         with pytest.raises(InputError, match=message):
             loop.train(squared, [job()], Layout.of(1, 1), loop.Saving(tmp_path, 0))
