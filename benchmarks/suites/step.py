@@ -1,6 +1,6 @@
 """A whole training step of the default method: noise, four loss terms, clipping and AdamW.
 
-Each side gets batches that are already on its device. Data is simulated.
+Each side's data is already on its device; ours also looks up each batch's rows. Data is simulated.
 """
 
 import functools
@@ -17,20 +17,20 @@ from lupi_jax.commands.inputs import training_cohort
 from lupi_jax.data.splits import split_cohort
 from lupi_jax.errors import import_extra
 from lupi_jax.fitting.dataset import Dataset
-from lupi_jax.fitting.networks import LONG_RUN, NetworkRun
+from lupi_jax.fitting.networks import LONG_RUN, NetworkRun, jobs
 from lupi_jax.methods.base import Objective
 from lupi_jax.nn import products
 from lupi_jax.settings.config import Config, replace
 from lupi_jax.training import loop
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import Layout
+from lupi_jax.training.table import look_up
 from lupi_jax.xla import compiler_options
 
 SIZES = {"default": {}, "paper": {"model.units": 128, "model.hours_per_step": 1}}
 SIZES["bfloat16, paper"] = SIZES["paper"] | {"model.precision": "bfloat16"}
 QUIET = {"model.dropout": 0, "model.variable_dropout": 0, "model.mixup": False}
 QUIET |= {"loss.concept_dropout": 0}
-STEPS = 16
 
 
 def load(folder):
@@ -42,16 +42,18 @@ def load(folder):
 class Ours:
     """The train loop's steps: of one member with its batch split over every device, unless told."""
 
-    def __init__(self, dataset, changes, steps=STEPS):
+    def __init__(self, dataset, changes, steps=None):
         # As in any long run, the precision is then the faster one for this machine.
         defaults = {"training.members": 1, "training.epochs": LONG_RUN}
         self.run = NetworkRun(dataset, replace(Config(), defaults | changes))
-        self.config, self.steps = self.run.config, steps
+        self.config = self.run.config
+        # The train loop takes 64 small steps in a call. Fewer large ones keep the suite short.
+        self.steps = steps or max(16, 4096 // self.config.training.batch_size)
         self.layout = Layout.of(self.config.training.members)
-        self.job = self.run.job(self.layout)
+        [self.job] = jobs([self.run], self.layout)
         objective = Objective(self.run.method, self.config.model, self.config.loss)
         self.stepper = loop.Stepper(objective, [self.job], self.layout)
-        self.batches = loop.load_batches([self.job], self.layout, range(steps))
+        self.batches = self.stepper.load(range(self.steps), self.steps)
         stacked = jax.tree.map(lambda *members: np.stack(members), *self.job.params)
         self.state = self.layout.put(loop.initial_state(stacked))
 
@@ -76,7 +78,8 @@ class Ours:
 
     def full_batch(self, size):
         seeds = np.random.default_rng(0).integers(2**32, size=size, dtype=np.uint32)
-        return Batch(self.job.examples(np.arange(size), seeds), np.ones(size, bool), seeds)
+        stays = look_up(self.job.examples(np.arange(size), seeds), self.job.table)
+        return Batch(stays, np.ones(size, bool), seeds)
 
     def quiet_loss_and_gradient_norm(self):
         quiet = replace(self.config, QUIET)
@@ -159,7 +162,7 @@ def contenders(dataset, cell, size, batch, members, quick):
     for mode, half in itertools.product(step_torch.MODES[: 1 if quick else None], (False, True)):
         name = f"{mode} {'bf16' if half else 'fp32'}"
         peers[name] = step_torch.Trainer(ours.config, *arrays, mode=mode, half=half)
-    runs = {"ours": ours} | {k: functools.partial(v.take, STEPS) for k, v in peers.items()}
+    runs = {"ours": ours} | {k: functools.partial(v.take, ours.steps) for k, v in peers.items()}
     if products.bfloat16_pays():
         runs["ours in float32"] = Ours(
             dataset, SIZES[size] | changes | {"model.precision": "float32"}
@@ -172,7 +175,7 @@ def compare(runs, cell, size, batch, members, quick):
     """One case's rows."""
     # The pause lets one side's idle threads stop spinning before the other is timed.
     times = interleaved(runs, 2 if quick else 15, between=lambda: time.sleep(0.05))
-    each = {name: total / STEPS for name, total in times.items()}
+    each = {name: total / runs["ours"].steps for name, total in times.items()}
     mine = each["ours"] / members
     case = f"{cell}, {size} size, batch {batch}" + f", each of {members} members" * (members > 1)
     note = runs["ours"].share_of_peak(mine)

@@ -155,8 +155,9 @@ class Features:
         cohort: Cohort,
         rows: Int[np.ndarray, "stays"],
         keep: Bool[np.ndarray, "stays"] | None = None,
+        out: Inputs | None = None,
     ) -> Inputs:
-        """The inputs of these stays of a cohort.
+        """The inputs of these stays of a cohort, written to `out` if it is given.
 
         Hosts that share a cohort all give the same `rows`, and each may `keep` only some.
         """
@@ -168,9 +169,10 @@ class Features:
             return [x if keep[block].all() else x[keep[block]] for x in arrays]
 
         first = self.transform(*raw(0))
-        if len(rows) <= _BLOCK:
-            return first
-        out = Inputs(*(np.empty((keep.sum(), *x.shape[1:]), x.dtype) for x in first))
+        if out is None:
+            if len(rows) <= _BLOCK:
+                return first
+            out = Inputs(*(np.empty((keep.sum(), *x.shape[1:]), x.dtype) for x in first))
         before = np.cumsum(keep) - keep
 
         def fill(start: int, arrays: list[np.ndarray]) -> None:

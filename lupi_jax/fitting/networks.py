@@ -5,12 +5,13 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float32, Int
 
 from lupi_jax.data.concepts import Concepts
-from lupi_jax.data.features import padded
+from lupi_jax.data.features import Inputs, padded
 from lupi_jax.data.hierarchy import families
 from lupi_jax.errors import InputError
 from lupi_jax.evaluation.metrics import macro_auc
@@ -23,7 +24,7 @@ from lupi_jax.methods.neural import NEURAL, resolve
 from lupi_jax.model.network import Ensemble
 from lupi_jax.nn.products import bfloat16_pays
 from lupi_jax.settings.config import Config, fill_auto
-from lupi_jax.training import loop
+from lupi_jax.training import loop, table
 from lupi_jax.training.batches import Plan
 from lupi_jax.training.devices import Layout, is_primary, sum_over_hosts
 from lupi_jax.training.step import Schedule
@@ -67,8 +68,7 @@ class NetworkRun:
     @property
     def signature(self) -> tuple:
         """Runs with equal signatures can train at once."""
-        no_stays = self.dataset.features.encode(self.dataset.cohort, np.arange(0))
-        shapes = [array.shape for array in (*no_stays, *self.priors)]
+        shapes = [array.shape for array in (*_no_stays(self.dataset), *self.priors)]
         return (
             self.network,
             self.config.model,
@@ -78,15 +78,16 @@ class NetworkRun:
             *shapes,
         )
 
-    def job(self, layout: Layout) -> loop.Job:
-        """Encodes this host's share of the examples, and draws the starting weights."""
+    def job(self, layout: Layout, inputs: Inputs, start: int) -> loop.Job:
+        """Encodes this host's share of the examples to `inputs[start:]`, and draws the weights."""
         dataset, training = self.dataset, self.config.training
         mine = np.isin(self.plan.lane_of, layout.local_lanes(self.plan.lanes))
         self._share = np.flatnonzero(mine)
         # Example 0 stands in for empty slots, even on a host that has none of its own.
         rows, keep = np.append(dataset.rows, dataset.rows[0]), np.append(mine, True)
-        self._inputs = dataset.features.encode(dataset.cohort, rows, keep)
-        self._place = np.full(len(dataset.rows) + 1, len(self._share))
+        room = inputs.take(slice(start, start + keep.sum()))
+        self._inputs = dataset.features.encode(dataset.cohort, rows, keep, room)
+        self._place = np.full(len(dataset.rows) + 1, len(self._share), np.int32)
         self._place[self._share] = np.arange(len(self._share))
         extra = len(self.priors.labels) - len(dataset.labels)
         self._truth = np.pad(dataset.truth[dataset.rows], ((0, 0), (0, extra)), constant_values=-1)
@@ -97,17 +98,18 @@ class NetworkRun:
             vectors = starting_vectors(self._training_concepts(), width, self.config)
             embedding = np.pad(vectors, ((0, len(self.priors.concepts) - len(vectors)), (0, 0)))
         rng = np.random.default_rng([self.config.seed, 0])
-        start = Start(rng, self._inputs.take(slice(0)), self.priors, embedding, self.config.model)
+        begin = Start(rng, self._inputs.take(slice(0)), self.priors, embedding, self.config.model)
         decay = training.weight_decay / math.sqrt(self.steps * len(dataset.labels))
         return loop.Job(
-            [self.method.init(start) for _ in range(training.members)],
+            [self.method.init(begin) for _ in range(training.members)],
             self.priors,
             self.plan,
-            lambda examples, _: self._stays(examples),
+            lambda examples, _: self._examples(examples, start),
             Schedule(self.steps, training.learning_rate, decay),
             self._score,
             self._report,
             self.config.model.operands,
+            inputs,
         )
 
     def ensemble(self, members: list[Params]) -> Ensemble:
@@ -151,8 +153,8 @@ class NetworkRun:
                 [p for p, f in zip(members, self._held_out, strict=True) if f == fold]
             )
             for part in np.array_split(mine, len(mine) // 1024 + 1):
-                stays = self._stays(part, concepts=self.method.upper_bound)
-                logits[part] = blind.logits(stays._replace(truth=None))
+                present = self._present(part) if self.method.upper_bound else None
+                logits[part] = blind.logits(Stays(self._inputs.take(self._place[part]), present))
         scored = np.isin(self._folds, self._held_out)
         logits = _levelled(sum_over_hosts(logits[scored]), self._folds[scored])
         return HeldOut(logits, self.dataset.truth[self.dataset.rows[scored]])
@@ -165,11 +167,12 @@ class NetworkRun:
         if self._tensorboard and is_primary():
             write_point(self._tensorboard, step, point)
 
-    def _stays(self, examples: Int[np.ndarray, "..."], concepts: bool = True) -> Stays:
-        present = None
-        if concepts and self.concepts is not None:
-            present = self.concepts.dense(examples, len(self.priors.concepts))
-        return Stays(self._inputs.take(self._place[examples]), present, self._truth[examples])
+    def _examples(self, examples: Int[np.ndarray, "..."], start: int) -> Stays:
+        inputs: Any = table.Rows(start + self._place[examples])
+        return Stays(inputs, self._present(examples), self._truth[examples])
+
+    def _present(self, examples: Int[np.ndarray, "..."]) -> np.ndarray | None:
+        return self.concepts and self.concepts.dense(examples, len(self.priors.concepts))
 
     def _concepts(self) -> Concepts:
         """The examples' concepts; for `shuffled_pi`, each training stay gets another's."""
@@ -190,7 +193,22 @@ def train_at_once(runs: Sequence[NetworkRun], saving: loop.Saving | None) -> lis
     training = first.config.training
     layout = Layout.of(training.members * len(runs), training.devices)
     objective = Objective(first.method, first.config.model, first.config.loss)
-    return loop.train(objective, [run.job(layout) for run in runs], layout, saving, first.network)
+    return loop.train(objective, jobs(runs, layout), layout, saving, first.network)
+
+
+def jobs(runs: Sequence[NetworkRun], layout: Layout) -> list[loop.Job]:
+    """The loop's jobs for runs of one signature on one cohort, with their inputs in one table."""
+    dataset, lanes = runs[0].dataset, runs[0].plan.lanes
+    # Room for the host's share of the whole cohort gives every fold and fraction the same shape.
+    most = min(len(layout.local_lanes(lanes)), lanes) * -(-len(dataset.cohort.stay_ids) // lanes)
+    rows = padded(most + 1, 4096)
+    like = _no_stays(dataset)
+    inputs = Inputs(*(table.zeros((len(runs) * rows, *x.shape[1:]), x.dtype) for x in like))
+    return [run.job(layout, inputs, number * rows) for number, run in enumerate(runs)]
+
+
+def _no_stays(dataset: Dataset) -> Inputs:
+    return dataset.features.encode(dataset.cohort, np.arange(0))
 
 
 def _network(dataset: Dataset, method: str) -> str:

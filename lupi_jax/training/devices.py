@@ -53,6 +53,11 @@ class Layout:
         grid = np.array(hosts).reshape(-1, math.gcd(members, count))
         return cls(Mesh(grid, ("data", "member"), axis_types=(AxisType.Auto,) * 2))
 
+    @property
+    def data_axes(self) -> tuple[str, ...]:
+        """The axes that split a batch. On a CPU, even a sum over one device copies its arrays."""
+        return ("data",) if self.mesh.shape["data"] > 1 else ()
+
     def local_lanes(self, lanes: int) -> range:
         """This host's lanes, once their number is rounded up to fill every device."""
         shards = self.mesh.shape["data"]

@@ -15,7 +15,7 @@ from jaxtyping import Int, UInt32
 from tqdm import tqdm
 
 from lupi_jax.errors import InputError, Interrupted
-from lupi_jax.training import checkpoints, interrupts
+from lupi_jax.training import checkpoints, interrupts, table
 from lupi_jax.training.batches import Batch, Plan
 from lupi_jax.training.devices import BY_MEMBER_AND_SLOT, Layout, fetch, sum_over_hosts
 from lupi_jax.training.step import Loss, Schedule, State, compile_steps, optimiser
@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 STAGES = 10
 """How often a run is scored on held-out examples, and the points of its curves."""
 
-_CALL_STEPS = 16
-_CALL_BYTES = 32 << 20
+# A call costs as much as a small step or two, and a signal must wait for its end.
+_CALL_STEPS, _CALL_DEVICE_SLOTS, _CALL_HOST_BYTES = 64, 1 << 15, 32 << 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Job:
         score: Each member's weights -> a held-out score, higher being better, or None.
         report: Is given the step and the curves' new point as each stage ends.
         dtype: What the loss rounds the operands of its products to, which gradients may be too.
+        table: What any `Rows` in `examples` are rows of: arrays from `table.zeros`, of one shape on
+            every host. Jobs that train at once share it.
     """
 
     params: list[Any]
@@ -53,6 +55,7 @@ class Job:
     score: Callable[[list[Any]], float | None] = lambda _: None
     report: Callable[[int, dict[str, float]], None] = lambda _step, _point: None
     dtype: str | None = None
+    table: Any = None
 
 
 class Trained(NamedTuple):
@@ -83,7 +86,7 @@ def train(
     run = _Run(jobs, layout, saving)
     take_steps = Stepper(loss, jobs, layout)
     ends = {-(-total * stage // STAGES) for stage in range(1, STAGES + 1)}
-    calls = _calls(jobs, layout, run.step, sorted(ends))
+    calls = take_steps.calls(run.step, sorted(ends))
     bar = tqdm(
         desc=name,
         total=total,
@@ -111,9 +114,10 @@ def train(
 
 
 class Stepper:
-    """The compiled steps, with the jobs' constants and schedules on the devices."""
+    """The compiled steps, with the jobs' constants, schedules and table on the devices."""
 
     def __init__(self, loss: Loss, jobs: Sequence[Job], layout: Layout) -> None:
+        self._jobs, self._layout = jobs, layout
         self._take_steps = compile_steps(loss, layout, jobs[0].dtype)
         fixed = [
             (job.constants, Schedule(*map(np.float32, job.schedule)))
@@ -121,10 +125,40 @@ class Stepper:
             for _ in job.params
         ]
         self._fixed = layout.put(_stack(fixed))
+        self._table = table.keep_on_devices(jobs[0].table, layout)  # None if it must be streamed.
 
     def __call__(self, state: State, batches: Batch, count: int) -> tuple[State, dict[str, Any]]:
         """Takes the first `count` steps of `batches`, consuming `state`. It does not wait."""
-        return self._take_steps(state, *self._fixed, batches, np.int32(count))
+        return self._take_steps(state, *self._fixed, self._table, batches, np.int32(count))
+
+    def calls(self, start: int, ends: Sequence[int]) -> Iterator[tuple[Batch, int]]:
+        """Each call's batches, always of one shape, and how many of its steps to take."""
+        one = self.load(range(1), 1)
+        host_bytes = sum(x.nbytes for x in jax.tree.leaves(one)) // jax.process_count()
+        device_slots = one.valid.size // self._layout.mesh.size
+        size = min(_CALL_STEPS, _CALL_DEVICE_SLOTS // device_slots, _CALL_HOST_BYTES // host_bytes)
+        size = max(size, 1)
+        for end in ends:
+            while start < end:
+                count = min(size, end - start)
+                yield self.load(range(start, start + count), size), count
+                start += count
+
+    def load(self, steps: range, size: int) -> Batch:
+        """These steps' batches on the devices, followed by empty ones up to `size`."""
+        parts = []
+        for job in self._jobs:
+            examples, seeds = job.plan.slots(steps, self._layout.local_lanes(job.plan.lanes))
+            data = job.examples(examples, seeds)
+            data = table.look_up(data, job.table) if self._table is None else data
+            parts.append(Batch(data, examples >= 0, seeds))
+
+        def join(*each: np.ndarray) -> np.ndarray:
+            out = table.zeros((sum(map(len, each)), size, *each[0].shape[2:]), each[0].dtype)
+            np.concatenate(each, out=out[:, : len(steps)])
+            return out
+
+        return self._layout.put(jax.tree.map(join, *parts), BY_MEMBER_AND_SLOT)
 
 
 def _stack(trees: Sequence[Any]) -> Any:
@@ -135,30 +169,6 @@ def initial_state(params: Any) -> State:
     """The host state at step 0, for weights that have a leading axis of members."""
     shapes = jax.eval_shape(jax.vmap(optimiser(Schedule(1, 0, 0)).init), params)
     return State(params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
-
-
-def load_batches(jobs: Sequence[Job], layout: Layout, steps: Sequence[int]) -> Batch:
-    """These steps' batches, gathered on the host and sent to the devices."""
-    parts = []
-    for job in jobs:
-        examples, seeds = job.plan.slots(steps, layout.local_lanes(job.plan.lanes))
-        parts.append(Batch(job.examples(examples, seeds), examples >= 0, seeds))
-    joined = jax.tree.map(lambda *x: np.concatenate(x), *parts) if len(parts) > 1 else parts[0]
-    return layout.put(joined, BY_MEMBER_AND_SLOT)
-
-
-def _calls(
-    jobs: Sequence[Job], layout: Layout, start: int, ends: list[int]
-) -> Iterator[tuple[Batch, int]]:
-    """Each call's batches, always of one shape, and how many of its steps to take."""
-    step_bytes = sum(x.nbytes for x in jax.tree.leaves(load_batches(jobs, layout, [0])))
-    size = int(np.clip(_CALL_BYTES * jax.process_count() // step_bytes, 1, _CALL_STEPS))
-    for end in ends:
-        while start < end:
-            count = min(size, end - start)
-            steps = [start + min(offset, count - 1) for offset in range(size)]
-            yield load_batches(jobs, layout, steps), count
-            start += count
 
 
 class _Run:

@@ -14,7 +14,8 @@ from lupi_jax.threads import cores
 from lupi_jax.training import exchange
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout
-from lupi_jax.xla import compiler_options, keeping_apart
+from lupi_jax.training.table import look_up
+from lupi_jax.xla import apart, compiler_options, keeping_apart
 
 Gather = Callable[[Any], Any]
 """Turns arrays of this device's slots into those of the whole batch."""
@@ -96,14 +97,13 @@ def _at(tree: Any, *index: Array) -> Any:
 def compile_steps(
     loss: Loss, layout: Layout, dtype: str | None
 ) -> Callable[..., tuple[State, dict[str, Array]]]:
-    """Returns f(state, constants, schedule, batches, count) -> (state, sums of each loss term).
+    """Returns f(state, constants, schedule, table, batches, count) -> (state, sums of each term).
 
-    f takes the first `count` steps of `batches`, whose axes are members, steps and slots. It
-    consumes `state`. Gradients may be rounded to `dtype` on their way between devices.
+    f takes the first `count` steps of `batches`, whose axes are members, steps and slots, and whose
+    `Rows` are those of `table`. It consumes `state`. Gradients may be rounded to `dtype` on their
+    way between devices.
     """
-    # On a CPU, even a sum over one device copies its arrays.
-    axes = ("data",) if layout.mesh.shape["data"] > 1 else ()
-    swap = exchange.swaps(layout.mesh.shape["data"], dtype)
+    axes, swap = layout.data_axes, exchange.swaps(layout.mesh.shape["data"], dtype)
 
     def member(
         state: State, fixed: Any, batch_at: Callable[[Array], Batch], count: Array
@@ -127,18 +127,21 @@ def compile_steps(
         return jax.lax.fori_loop(0, count, step, (state, dict.fromkeys(names, zero)))
 
     def members(
-        state: State, constants: Any, schedule: Schedule, batches: Batch, count: Array
+        state: State, constants: Any, schedule: Schedule, table: Any, batches: Batch, count: Array
     ) -> tuple[State, dict[str, Array]]:
         examples = jax.lax.psum(batches.valid.sum(-1, dtype=jnp.float32), axes)
         fixed = constants, schedule, examples
 
+        def batch_at(batches: Batch, *index: Array) -> Batch:
+            return apart(look_up(_at(batches, *index), table))
+
         def vectorised(state: State, fixed: Any, own: Batch) -> tuple[State, dict[str, Array]]:
-            return member(state, fixed, functools.partial(_at, own), count)
+            return member(state, fixed, functools.partial(batch_at, own), count)
 
         def in_turn(state: State, m: Array) -> tuple[State, dict[str, Array]]:
             # Working in place keeps the call's scratch memory small enough to be reused.
-            batch_at = functools.partial(_at, batches, m)
-            own, sums = member(_at(state, m), _at(fixed, m), batch_at, count)
+            own_batch = functools.partial(batch_at, batches, m)
+            own, sums = member(_at(state, m), _at(fixed, m), own_batch, count)
             return jax.tree.map(lambda every, new: every.at[m].set(new), state, own), sums
 
         if jax.default_backend() == "cpu":  # One member's weights then stay in the cache.
@@ -151,6 +154,7 @@ def compile_steps(
         BY_MEMBER,
         BY_MEMBER,
         BY_MEMBER,
+        PartitionSpec(*axes),
         BY_MEMBER_AND_SLOT if axes else BY_MEMBER,
         PartitionSpec(),
     )

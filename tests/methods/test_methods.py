@@ -8,7 +8,7 @@ import lupi_jax
 from lupi_jax.commands.inputs import training_cohort
 from lupi_jax.data.splits import split_cohort
 from lupi_jax.fitting.dataset import Dataset
-from lupi_jax.fitting.networks import NetworkRun, train_at_once
+from lupi_jax.fitting.networks import NetworkRun, jobs, train_at_once
 from lupi_jax.fitting.runs import fit, plan_run
 from lupi_jax.methods import backbone
 from lupi_jax.methods.augment import augment
@@ -17,6 +17,7 @@ from lupi_jax.model import folder
 from lupi_jax.settings.config import METHODS
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import Layout
+from lupi_jax.training.table import look_up
 from tests.support import simulate, tiny
 
 QUIET = {"model.dropout": 0, "model.variable_dropout": 0, "loss.concept_dropout": 0}
@@ -33,9 +34,10 @@ def dataset():
 
 def one_batch(dataset, changes):
     run = NetworkRun(dataset, tiny(changes))
-    job, rows = run.job(Layout.of(2, 1)), np.arange(len(dataset.rows))[-32:]
+    [job], rows = jobs([run], Layout.of(2, 1)), np.arange(len(dataset.rows))[-32:]
     seeds = np.arange(32, dtype=np.uint32) << 8
-    return run, job.params[0], Batch(job.examples(rows, seeds), np.ones(32, bool), seeds)
+    stays = look_up(job.examples(rows, seeds), job.table)
+    return run, job.params[0], Batch(stays, np.ones(32, bool), seeds)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lupi_jax.errors import InputError, Interrupted
-from lupi_jax.training import loop
+from lupi_jax.training import loop, table
 from lupi_jax.training.batches import Plan
 from lupi_jax.training.devices import Layout, fetch
 from lupi_jax.training.step import Schedule
@@ -61,8 +61,8 @@ def test_steps_are_clipped_adamw_on_the_mean_over_real_examples(devices, dtype):
 def test_each_pair_that_swaps_rounded_gradients_keeps_equal_weights():
     jobs, layout = [job(0, dtype="bfloat16"), job(1, dtype="bfloat16")], Layout.of(2, 4)
     start = jax.tree.map(lambda *x: np.stack(x), *(one.params[0] for one in jobs))
-    state, batches = loop.initial_state(start), loop.load_batches(jobs, layout, range(16))
-    state, _ = loop.Stepper(squared, jobs, layout)(layout.put(state), batches, 16)
+    state, stepper = layout.put(loop.initial_state(start)), loop.Stepper(squared, jobs, layout)
+    state, _ = stepper(state, stepper.load(range(16), 16), 16)
     for leaf in jax.tree.leaves(state):
         for shard in leaf.addressable_shards:
             np.testing.assert_array_equal(shard.data, fetch(leaf)[shard.index])
@@ -79,6 +79,44 @@ def test_jobs_at_once_equal_jobs_alone(backend, monkeypatch):
     for a, b in zip(alone, together, strict=True):
         np.testing.assert_allclose(flat(a), flat(b), atol=1e-5)
         assert b.curves[-1]["loss"] == pytest.approx(a.curves[-1]["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"], ids=["in turn", "vectorised"])
+@pytest.mark.parametrize("fits", [True, False], ids=["kept", "streamed"])
+@pytest.mark.four_devices
+def test_rows_of_a_table_train_as_the_examples_themselves(fits, backend, monkeypatch):
+    """Two members share each of two devices, twice over, and each job has its part of the table."""
+    whole, plain, tabled = table.zeros((80, 3), "f"), [], []
+    for seed, (start, x) in enumerate([(0, X), (41, X[:, ::-1])]):
+        whole[start:][:37] = x
+        one = job(seed, 2)
+        plain += [dataclasses.replace(one, examples=lambda rows, _, x=x: (x[rows], Y[rows]))]
+        rows_of = lambda rows, _, start=start: (table.Rows(start + rows % 37), Y[rows])  # noqa: E731
+        tabled += [dataclasses.replace(one, examples=rows_of, table=whole)]
+    layout = Layout.of(2, 4)
+    expected = loop.train(squared, plain, layout)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(table, "_fits", lambda *_: fits)
+    sent = loop.Stepper(squared, tabled, layout).load(range(1), 1).data[0]
+    assert isinstance(sent, table.Rows) == fits
+    for a, b in zip(expected, loop.train(lambda *x: squared(*x), tabled, layout), strict=True):
+        np.testing.assert_allclose(flat(a), flat(b), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "size"),
+    [("_CALL_STEPS", 4, 4), ("_CALL_DEVICE_SLOTS", 5 * 24, 5), ("_CALL_HOST_BYTES", 1, 1)],
+)
+def test_the_length_of_a_call_changes_no_result(limit, value, size, monkeypatch):
+    layout = Layout.of(1, 1)
+    [expected] = loop.train(squared, [job()], layout)
+    monkeypatch.setattr(loop, limit, value)
+    calls = list(loop.Stepper(squared, [job()], layout).calls(0, [6, 12]))
+    assert {batches.valid.shape for batches, _ in calls} == {(1, size, 24)}
+    assert sum(count for _, count in calls) == 12
+    [trained] = loop.train(squared, [job()], layout)
+    np.testing.assert_allclose(flat(trained), flat(expected), atol=1e-6)
+    assert trained.curves == [pytest.approx(point, rel=1e-5) for point in expected.curves]
 
 
 def stopped_at(step, one, folder):
