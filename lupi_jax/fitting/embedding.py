@@ -49,7 +49,7 @@ def pmi_vectors(present: sparse.csr_array, width: int) -> Vectors:
     """
     columns = present.astype(np.float32).tocsc()
     counts = np.maximum(np.diff(columns.indptr), 1)
-    contexts = np.argsort(-counts, kind="stable")[:_CONTEXTS]
+    contexts, rarer = np.split(np.argsort(-counts, kind="stable"), [_CONTEXTS])
     of_contexts = columns[:, contexts].tocsr()
 
     def pmi(rows: np.ndarray) -> np.ndarray:
@@ -57,12 +57,15 @@ def pmi_vectors(present: sparse.csr_array, width: int) -> Vectors:
         lift = together * present.shape[0] / counts[rows, None] / counts[contexts]
         return np.log(np.maximum(lift, 1))
 
-    values, basis = np.linalg.eigh(pmi(contexts))
+    among_contexts = pmi(contexts)
+    values, basis = np.linalg.eigh(among_contexts)
     top = np.argsort(-values)[:width]
     top = top[values[top] > 1e-6]
     vectors = np.zeros((len(counts), width), np.float32)
-    for rows in np.array_split(np.arange(len(counts)), len(counts) // 4096 + 1):
-        vectors[rows, : len(top)] = pmi(rows) @ (basis[:, top] / np.sqrt(values[top]))
+    to_vectors = basis[:, top] / np.sqrt(values[top])
+    vectors[contexts, : len(top)] = among_contexts @ to_vectors
+    for rows in np.array_split(rarer, len(rarer) // 4096 + 1):
+        vectors[rows, : len(top)] = pmi(rows) @ to_vectors
     return vectors
 
 

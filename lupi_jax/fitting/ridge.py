@@ -5,8 +5,8 @@ labels are a linear function of the concepts, so regressing on them is the same 
 concept from physiology and handing the predictions to the teacher.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float32, Int, Int8
@@ -24,6 +24,9 @@ _BLOCK = 4096
 
 Matrix = Float32[np.ndarray, "rows columns"]
 Mask = Bool[np.ndarray, "examples"]
+Rows = Int[np.ndarray, "rows"]
+Targets = Callable[[int, Rows], Matrix]
+"""(a fit's number, examples) -> what that fit regresses on."""
 
 
 class Examples(NamedTuple):
@@ -89,29 +92,19 @@ def draw_features(
 def fit_ridge(features: RandomFeatures, examples: Examples) -> Ridge:
     """Fits once on the training examples, and once without each disjoint held-out set."""
     inputs, share, truth, concepts, train, held_out = examples
-    size, labels = len(features.mean) + len(features.offset), truth.shape[1]
-    fits = [train & ~mask for mask in held_out] + [train]
-    teachers = [_Teacher(truth, concepts, fit) for fit in fits]
-
-    def blocks(mask: Mask) -> Iterator[tuple[np.ndarray, Matrix]]:
-        places = np.flatnonzero(mask[share])
-        for part in np.array_split(places, len(places) // _BLOCK + 1):
-            yield share[part], features(inputs.take(part))
-
-    grams = np.zeros((len(fits), size, size), np.float32)
-    products = np.zeros((len(fits), size, 2 * labels), np.float32)
     scored = np.any(held_out, axis=0)
-    for part in [*held_out, ~scored]:
-        for rows, x in blocks(part & train):
-            gram = x.T @ x
-            for k, fit in enumerate(fits):
-                if fit[rows].all():
-                    grams[k] += gram
-                    products[k] += x.T @ teachers[k].targets(rows)
-    grams, products = sum_over_hosts(grams), sum_over_hosts(products)
-    kernels = [_solve(*sides, _PENALTY) for sides in zip(grams, products, strict=True)]
+    fits = [train & ~mask for mask in held_out] + [train]
+    parts = [train & mask for mask in [*held_out, ~scored]]
 
-    scores = np.zeros((scored.sum(), 2 * labels), np.float32)
+    def blocks(*masks: Mask) -> Iterator[tuple[Rows, Matrix]]:
+        for places in _blocks(mask[share] for mask in masks):
+            yield share[places], features(inputs.take(places))
+
+    targets = _targets(truth, concepts, fits, parts)
+    equations = _normal_equations(blocks(*parts), fits, targets)
+    kernels = [_solve(sum_over_hosts(xx), sum_over_hosts(xy), _PENALTY) for xx, xy in equations]
+
+    scores = np.zeros((scored.sum(), 2 * truth.shape[1]), np.float32)
     places = np.cumsum(scored) - 1
     for mask, kernel in zip(held_out, kernels, strict=False):
         for rows, x in blocks(mask):
@@ -120,32 +113,56 @@ def fit_ridge(features: RandomFeatures, examples: Examples) -> Ridge:
     return Ridge(features, *halves)
 
 
-class _Teacher:
-    """Ridge regression from concepts to centred labels, in which an unknown label is its mean."""
+def _targets(
+    truth: np.ndarray, concepts: sparse.csr_array | None, fits: list[Mask], parts: list[Mask]
+) -> Targets:
+    """Each fit's centred labels, then a teacher's soft ones: a ridge from concepts to those labels.
 
-    def __init__(self, truth: np.ndarray, concepts: sparse.csr_array | None, fit: Mask) -> None:
-        self._truth, self._concepts = truth, concepts
-        self._shares = (truth[fit] > 0).sum(0) / np.maximum((truth[fit] >= 0).sum(0), 1)
-        if concepts is not None:
-            rows = np.flatnonzero(fit & (np.diff(concepts.indptr) > 0))
-            z, y = concepts[rows], self._centred(rows)
-            self._mean = z.sum(0) / np.float32(max(len(rows), 1))
-            gram = (z.T @ z).toarray() - len(rows) * np.outer(self._mean, self._mean)
-            products = z.T @ y - np.outer(self._mean, y.sum(0))
-            self._kernel = _solve(gram, products, _TEACHER_PENALTY)
+    An unknown label is its mean, and a stay without concepts keeps its own labels.
+    """
+    shares = [(truth[fit] > 0).sum(0) / np.maximum((truth[fit] >= 0).sum(0), 1) for fit in fits]
 
-    def _centred(self, rows: np.ndarray) -> Matrix:
-        truth = self._truth[rows]
-        return (truth - self._shares.astype(np.float32)) * (truth >= 0)
+    def centred(k: int, rows: Rows) -> Matrix:
+        return (truth[rows] - shares[k].astype(np.float32)) * (truth[rows] >= 0)
 
-    def targets(self, rows: np.ndarray) -> Matrix:
-        """The centred labels, then the soft ones; a stay without concepts keeps its labels."""
-        soft = y = self._centred(rows)
-        if self._concepts is not None:
-            z = self._concepts[rows]
-            taught = z @ self._kernel - self._mean @ self._kernel
-            soft = np.where(np.diff(z.indptr)[:, None] > 0, taught, y)
-        return np.hstack([y, soft])
+    if concepts is None:
+        return lambda k, rows: np.tile(centred(k, rows), 2)
+
+    has_any, teachers = np.diff(concepts.indptr) > 0, []
+    # A sparse product takes the square of a stay's concepts, and notes give hundreds.
+    dense = ((rows, concepts[rows].toarray()) for rows in _blocks(parts))
+    for k, (gram, products) in enumerate(_normal_equations(dense, fits, centred)):
+        rows = np.flatnonzero(fits[k] & has_any)
+        mean = concepts[rows].sum(0) / np.float32(max(len(rows), 1))
+        gram -= np.outer(len(rows) * mean, mean)
+        kernel = _solve(gram, products - np.outer(mean, centred(k, rows).sum(0)), _TEACHER_PENALTY)
+        teachers.append((kernel, mean @ kernel))
+
+    def both(k: int, rows: Rows) -> Matrix:
+        y, (kernel, shift) = centred(k, rows), teachers[k]
+        return np.hstack([y, np.where(has_any[rows, None], concepts[rows] @ kernel - shift, y)])
+
+    return both
+
+
+def _blocks(masks: Iterable[Mask]) -> Iterator[Rows]:
+    """The places that each mask marks, in at least one block."""
+    for mask in masks:
+        yield from np.array_split(np.flatnonzero(mask), mask.sum() // _BLOCK + 1)
+
+
+def _normal_equations(
+    blocks: Iterable[tuple[Rows, Matrix]], fits: list[Mask], targets: Targets
+) -> list[list[Matrix]]:
+    """x'x and x'y over each fit's rows. A block is wholly inside or outside each fit."""
+    sums: list[list[Any]] = [[0, 0] for _ in fits]
+    for rows, x in blocks:
+        gram = x.T @ x
+        for k, fit in enumerate(fits):
+            if fit[rows].all():
+                sums[k][0] += gram
+                sums[k][1] += x.T @ targets(k, rows)
+    return sums
 
 
 def _solve(gram: Matrix, products: Matrix, penalty: float) -> Matrix:
