@@ -77,9 +77,10 @@ def _start_training(args: argparse.Namespace) -> Config:
     if explicit and not args.cluster and len(explicit) < 3:
         raise InputError("--coordinator, --num-processes and --process-id go together.")
     _start_jax()
-    if args.cluster or explicit:
-        from lupi_jax.training import devices
+    from lupi_jax.training import devices, tensorboard
 
+    tensorboard.import_writer_alone()
+    if args.cluster or explicit:
         devices.use_cpu_cores(config.training.devices)
         devices.join_cluster(args.cluster, args.coordinator, args.num_processes, args.process_id)
         if not devices.is_primary():

@@ -1,9 +1,28 @@
 """Training curves as TensorBoard event files."""
 
+import importlib
+import sys
 import time
 from pathlib import Path
 
 from lupi_jax.files import atomic
+
+_OPTIONAL = ("boto3", "comet_ml", "google.cloud.storage", "torch")
+
+
+def import_writer_alone() -> None:
+    """Imports tensorboardX without the packages that it would load if they are installed.
+
+    They take over a second. The process then lacks tensorboardX's uses of them, so only the
+    command line does this.
+    """
+    hidden = [name for name in _OPTIONAL if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("tensorboardX")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def write_point(folder: Path, step: int, values: dict[str, float]) -> None:
