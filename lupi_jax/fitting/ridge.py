@@ -133,14 +133,15 @@ def _targets(
     dense = ((rows, concepts[rows].toarray()) for rows in _blocks(parts))
     for k, (gram, products) in enumerate(_normal_equations(dense, fits, centred)):
         rows = np.flatnonzero(fits[k] & has_any)
-        mean = concepts[rows].sum(0) / np.float32(max(len(rows), 1))
-        gram -= np.outer(len(rows) * mean, mean)
-        kernel = _solve(gram, products - np.outer(mean, centred(k, rows).sum(0)), _TEACHER_PENALTY)
-        teachers.append((kernel, mean @ kernel))
+        count = np.float32(max(len(rows), 1))
+        mean, level = concepts[rows].sum(0) / count, centred(k, rows).sum(0) / count
+        gram -= np.outer(count * mean, mean)
+        kernel = _solve(gram, products - np.outer(count * mean, level), _TEACHER_PENALTY)
+        teachers.append((kernel, level - mean @ kernel))
 
     def both(k: int, rows: Rows) -> Matrix:
-        y, (kernel, shift) = centred(k, rows), teachers[k]
-        return np.hstack([y, np.where(has_any[rows, None], concepts[rows] @ kernel - shift, y)])
+        y, (kernel, bias) = centred(k, rows), teachers[k]
+        return np.hstack([y, np.where(has_any[rows, None], concepts[rows] @ kernel + bias, y)])
 
     return both
 

@@ -23,11 +23,16 @@ def test_logistic_regression_is_scikit_learns_on_the_known_cells():
         np.testing.assert_allclose(found(X)[:, label], peer.decision_function(X), atol=0.02)
 
 
-def test_the_ridge_and_its_teacher_are_scikit_learns_and_blind_to_held_out_examples():
+@pytest.mark.parametrize("block", [4096, 16])
+def test_the_ridge_and_its_teacher_are_scikit_learns_and_blind_to_held_out_examples(
+    block, monkeypatch
+):
+    monkeypatch.setattr(ridge, "_BLOCK", block)
     inputs = Inputs(np.zeros((200, 0)), np.zeros(200), X[:, None, :4], X[:, 4:])
     train, held = np.arange(200) < 180, [np.arange(200) % 4 == k for k in (0, 1)]
     concepts = np.c_[TRUTH, np.ones(200), rng.random((200, 4)) < 0.3]
-    view = ridge.teacher_view(sparse.csr_array(concepts), train)
+    told = np.arange(200) % 7 > 0  # The others have no concepts, and keep their own labels.
+    view = ridge.teacher_view(sparse.csr_array(concepts * told[:, None]), train)
     features = ridge.draw_features(inputs, view, 100, 0)
     found = ridge.fit_ridge(
         features, ridge.Examples(inputs, np.arange(200), TRUTH, view, train, held)
@@ -37,7 +42,8 @@ def test_the_ridge_and_its_teacher_are_scikit_learns_and_blind_to_held_out_examp
 
     def predictions(fit, rows):
         y = TRUTH[fit] - TRUTH[fit].mean(0)
-        soft = Ridge(6.0).fit(z[fit], y).predict(z[fit])
+        taught = Ridge(6.0).fit(z[fit & told], y[told[fit]]).predict(z[fit])
+        soft = np.where(told[fit, None], taught, y)
         return [Ridge(3.0, fit_intercept=False).fit(x[fit], t).predict(x[rows]) for t in (y, soft)]
 
     np.testing.assert_allclose(x @ found.kernels, predictions(train, slice(None)), atol=1e-3)
