@@ -38,7 +38,8 @@ def _compiled(function: Callable, *settings: Any) -> Callable:
 
         like = jax.eval_shape(one, used)
         out = jnp.zeros((_group_shape()[0], *like.shape), like.dtype)
-        return jax.lax.fori_loop(0, used, lambda index, out: out.at[index].set(one(index)), out)
+        first = jnp.zeros_like(used)  # A plain 0 has another type, and would be traced again.
+        return jax.lax.fori_loop(first, used, lambda at, out: out.at[at].set(one(at)), out)
 
     return jax.jit(by_blocks, compiler_options=compiler_options(cpu=keeping_apart()))
 

@@ -124,7 +124,8 @@ def compile_steps(
 
         names = jax.eval_shape(gradients, state.params, count)[1]
         zero = jax.lax.pcast(jnp.zeros_like(schedule.learning_rate), axes, to="varying")
-        return jax.lax.fori_loop(0, count, step, (state, dict.fromkeys(names, zero)))
+        first = jnp.zeros_like(count)  # A plain 0 has another type, and would be traced again.
+        return jax.lax.fori_loop(first, count, step, (state, dict.fromkeys(names, zero)))
 
     def members(
         state: State, constants: Any, schedule: Schedule, table: Any, batches: Batch, count: Array
