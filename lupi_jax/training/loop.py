@@ -26,7 +26,9 @@ STAGES = 10
 """How often a run is scored on held-out examples, and the points of its curves."""
 
 # A call costs as much as a small step or two, and a signal must wait for its end.
-_CALL_STEPS, _CALL_DEVICE_SLOTS, _CALL_HOST_BYTES = 64, 1 << 15, 32 << 20
+_CALL_STEPS = 64
+_CALL_WORK = 1 << 34  # A device's slots times a member's weights.
+_CALL_BYTES = 32 << 20  # Sent by each host.
 
 
 @dataclass(frozen=True)
@@ -134,10 +136,10 @@ class Stepper:
     def calls(self, start: int, ends: Sequence[int]) -> Iterator[tuple[Batch, int]]:
         """Each call's batches, always of one shape, and how many of its steps to take."""
         one = self.load(range(1), 1)
-        host_bytes = sum(x.nbytes for x in jax.tree.leaves(one)) // jax.process_count()
-        device_slots = one.valid.size // self._layout.mesh.size
-        size = min(_CALL_STEPS, _CALL_DEVICE_SLOTS // device_slots, _CALL_HOST_BYTES // host_bytes)
-        size = max(size, 1)
+        sent = sum(x.nbytes for x in jax.tree.leaves(one)) // jax.process_count()
+        weights = sum(x.size for x in jax.tree.leaves(self._jobs[0].params[0]))
+        work = weights * one.valid.size // self._layout.mesh.size
+        size = max(min(_CALL_STEPS, _CALL_WORK // work, _CALL_BYTES // sent), 1)
         for end in ends:
             while start < end:
                 count = min(size, end - start)

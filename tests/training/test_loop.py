@@ -105,7 +105,7 @@ def test_rows_of_a_table_train_as_the_examples_themselves(fits, backend, monkeyp
 
 @pytest.mark.parametrize(
     ("limit", "value", "size"),
-    [("_CALL_STEPS", 4, 4), ("_CALL_DEVICE_SLOTS", 5 * 24, 5), ("_CALL_HOST_BYTES", 1, 1)],
+    [("_CALL_STEPS", 4, 4), ("_CALL_WORK", 5 * 24 * 4, 5), ("_CALL_BYTES", 1, 1)],
 )
 def test_the_length_of_a_call_changes_no_result(limit, value, size, monkeypatch):
     layout = Layout.of(1, 1)
