@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 LONG_RUN = 1000
 """The steps from which a faster step is worth coarser rounding, and code compiled for it alone."""
 
+_LEAST_TABLE_BYTES = 256 << 20  # Cohorts whose inputs are smaller share compiled code.
+
 
 class NetworkRun:
     """One neural method with one seed on one dataset, ready to train."""
@@ -201,8 +203,9 @@ def jobs(runs: Sequence[NetworkRun], layout: Layout) -> list[loop.Job]:
     dataset, lanes = runs[0].dataset, runs[0].plan.lanes
     # Room for the host's share of the whole cohort gives every fold and fraction the same shape.
     most = min(len(layout.local_lanes(lanes)), lanes) * -(-len(dataset.cohort.stay_ids) // lanes)
-    rows = padded(most + 1, 4096)
     like = _no_stays(dataset)
+    row_bytes = sum(math.prod(x.shape[1:]) * x.itemsize for x in like)
+    rows = max(padded(most + 1), _LEAST_TABLE_BYTES // (len(runs) * row_bytes))
     inputs = Inputs(*(table.zeros((len(runs) * rows, *x.shape[1:]), x.dtype) for x in like))
     return [run.job(layout, inputs, number * rows) for number, run in enumerate(runs)]
 
