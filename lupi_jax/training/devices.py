@@ -120,6 +120,11 @@ def cache_compilations() -> None:
     """Keeps compiled code between runs, in a private folder of bounded size."""
     if not jax.config.values["jax_compilation_cache_dir"]:
         with contextlib.suppress(OSError):
-            jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
+            folder = cache_dir("compiled")
+            # JAX stamps an entry once it is whole, and never replaces one that was cut short.
+            for entry in folder.glob("*-cache"):
+                if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                    entry.unlink(missing_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
             jax.config.update("jax_compilation_cache_max_size", 2**30)
