@@ -177,7 +177,8 @@ def test_bfloat16_operands_leave_the_overlap_exact_and_the_contrast_close():
     np.testing.assert_array_equal(losses.label_overlap(y, y, dtype="bfloat16"), exact)
 
     def both(dtype):
-        return jax.value_and_grad(lambda x: contrastive(x, y, near=24, dtype=dtype).mean())(x)
+        f = jax.value_and_grad(lambda x: contrastive(x, y, near=24, dtype=dtype).mean())
+        return jax.jit(f)(x)
 
     for found, expected in zip(both("bfloat16"), both(None), strict=True):
         np.testing.assert_allclose(found, expected, atol=0.01 * abs(expected).max())

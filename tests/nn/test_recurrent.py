@@ -88,7 +88,7 @@ def test_a_second_derivative_in_bfloat16_is_right_or_refused():
 
     def second(encoder):
         first = jax.grad(lambda w: jnp.sin(encoder(w)).sum())
-        return jax.grad(lambda w: sum((g**2).sum() for g in first(w)))(weights)
+        return jax.jit(jax.grad(lambda w: sum((g**2).sum() for g in first(w))))(weights)
 
     def rounded(kernel, w):
         states = recurrent.encode("gru", w, inputs, lengths, dtype="bfloat16", kernel=kernel)
