@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import io
 import logging
 import signal
@@ -25,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command. The status is 2 for bad input, 1 for a failed read or write, else 0."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a label's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports and tracing make lasting objects. Scanning them all takes a tenth of a short command.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     handler = logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
