@@ -7,6 +7,7 @@ import contextlib
 import functools
 import itertools
 import multiprocessing
+import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -34,12 +35,12 @@ from lupi_jax.xla import compiler_options
 
 SIZES = {"default": {}, "paper": {"model.units": 128, "model.hours_per_step": 1}}
 SIZES["bfloat16, paper"] = SIZES["paper"] | {"model.precision": "bfloat16"}
-CASE_BYTES = 7 << 30  # About the mean GPU memory of three neighbouring cases, with all their peers.
+CASE_BYTES = 7 << 30  # An estimate of a case's GPU memory, with all its peers.
 QUIET = {"model.dropout": 0, "model.variable_dropout": 0, "model.mixup": False}
 QUIET |= {"loss.concept_dropout": 0}
 
 
-@functools.cache
+@functools.lru_cache(1)
 def load(folder):
     config = replace(Config(), {"data.root": folder, "data.min_concept_stays": 1})
     cohort = training_cohort(config)
@@ -189,6 +190,7 @@ def contenders(folder, case, quick):
 
 
 def compile_case(folder, case, quick):
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Other cases have the other cores.
     contenders(folder, case, quick)
 
 

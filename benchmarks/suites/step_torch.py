@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import torch
-import torch._inductor.config
 import torch.nn.functional as F
 
 DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
@@ -106,7 +105,6 @@ class Trainer:
         self.before, self.after = add_noise, after_the_cell
         if mode != "eager":  # torch.compile does not trace the cell, which runs its own kernels.
             torch.compiler.config.recompile_limit = 64
-            torch._inductor.config.compile_threads = 1  # Other cases may be compiling too.
             graphs = "reduce-overhead" if (DEVICE, mode) == ("cuda", "compiled") else None
             self.before = torch.compile(add_noise, dynamic=False)
             self.after = torch.compile(after_the_cell, dynamic=False, mode=graphs)
