@@ -181,12 +181,15 @@ def _backward(
 ) -> tuple[CellWeights, Float[Array, "time batch features"]]:
     back_input, back_hidden = (products.transpose(w, dtype) for w in tape.weights[:2])
     back = _back_on_cpu if jax.default_backend() == "cpu" else _back_on_accelerator
-    total, gates = back(cell, kernel, back_hidden, tape, d_outputs)
+    zeros, xs = (jnp.zeros_like(d_outputs[0]),) * cell.states, (d_outputs, tape.states, tape.saved)
+    total, gates = back(cell, kernel, back_hidden, tape, zeros, xs)
     # Where the inputs are data, the compiler drops this product and the stack that feeds it.
     return total, products.dot(gates, back_input, dtype).astype(tape.inputs.dtype)
 
 
-def _step_back(cell: Cell, product: Callable, d_state: Blocks, at: Any) -> tuple[Blocks, Blocks]:
+def _step_back(
+    cell: Cell, product: Callable, _: Blocks, d_state: Blocks, at: Any
+) -> tuple[Blocks, Blocks]:
     """The gradient of the state before a step, and each sequence's of the step's four biases."""
     d_output, state, kept = _cast(at, d_state[0].dtype)
     d_state, blocks = cell.backward((d_state[0] + d_output, *d_state[1:]), state, kept)
@@ -195,26 +198,22 @@ def _step_back(cell: Cell, product: Callable, d_state: Blocks, at: Any) -> tuple
 
 
 def _back_on_accelerator(
-    cell: Cell, kernel: bool, matrix: Array, tape: _Tape, d_outputs: Array
+    cell: Cell, kernel: bool, matrix: Array, tape: _Tape, zeros: Blocks, xs: Any
 ) -> tuple[CellWeights, Float[Array, "time batch gates*units"]]:
     """The gradients of the weights, as parts of one product, and that of the input products."""
-
-    def step(product: Callable, _: Blocks, d_state: Blocks, at: Any) -> tuple[Blocks, Blocks]:
-        return _step_back(cell, product, d_state, at)
-
-    zeros, xs = (jnp.zeros_like(d_outputs[0]),) * cell.states, (d_outputs, tape.states, tape.saved)
+    step, wide = functools.partial(_step_back, cell), zeros[0].dtype
     gates = jnp.concatenate(_recur(step, matrix, (), zeros, xs, reverse=True, kernel=kernel)[1], -1)
     (features, columns), units = tape.weights.input.shape, len(tape.weights.hidden)
     # Ones make the product sum the biases' gradients, and align its rows for the tensor cores.
-    ones = jnp.ones_like(d_outputs, shape=(*d_outputs.shape[:2], 8 - (units + features) % 8))
+    ones = jnp.ones_like(gates, shape=(*gates.shape[:2], 8 - (units + features) % 8))
     left = jnp.concatenate(_cast([tape.states[0], tape.inputs, ones], matrix.dtype), -1)
-    sums = products.sum_outer(left, gates, matrix.dtype).astype(d_outputs.dtype)
+    sums = products.sum_outer(left, gates, matrix.dtype).astype(wide)
     d_hidden = jnp.hstack([_blocks(sums[:units], units)[k] for k in cell.hidden_blocks])
     return CellWeights(sums[units:][:features, :columns], d_hidden, sums[-1]), gates[..., :columns]
 
 
 def _back_on_cpu(
-    cell: Cell, kernel: bool, matrix: Array, tape: _Tape, d_outputs: Array
+    cell: Cell, kernel: bool, matrix: Array, tape: _Tape, zeros: Blocks, xs: Any
 ) -> tuple[CellWeights, Operand]:
     """The same with no product to spare, and with blocks joined while they are in the cache."""
     sum_outer = functools.partial(products.sum_outer, dtype=matrix.dtype)
@@ -229,7 +228,7 @@ def _back_on_cpu(
 
     def weight_gradients(x: Operand, h: Array, gates: tuple) -> CellWeights:
         """Summed over the rows of one step, or of all steps."""
-        h = h.astype(d_outputs.dtype)
+        h = h.astype(zeros[0].dtype)
         x, h, gates = jax.tree.map(lambda a: a.reshape(-1, a.shape[-1]), (x, h, gates))
         d_input, bias = with_sums(x, gates[0], pack(jnp.ones((), tape.inputs.dtype)))
         if len(gates) == 1:
@@ -239,7 +238,7 @@ def _back_on_cpu(
 
     def step(product: Callable, _: Blocks, d_state: Blocks, at: Any) -> tuple[Blocks, Any]:
         """Gives the gradient of the input product and, if it differs, of the hidden product."""
-        d_state, blocks = _step_back(cell, product, d_state, at)
+        d_state, blocks = _step_back(cell, product, _, d_state, at)
         picks = dict.fromkeys([tuple(range(cell.gates)), cell.hidden_blocks])
         joined = (jnp.concatenate([blocks[k] for k in pick], -1) for pick in picks)
         return d_state, tuple(map(pack, joined))
@@ -250,7 +249,6 @@ def _back_on_cpu(
         total = jax.tree.map(jnp.add, total, weight_gradients(x, at[1][0], gates))
         return (d_state, total), gates
 
-    zeros, xs = (jnp.zeros_like(d_outputs[0]),) * cell.states, (d_outputs, tape.states, tape.saved)
     if _hoists(tape.inputs):
         _, gates = _recur(step, matrix, (), zeros, xs, reverse=True)
         return weight_gradients(tape.packed, tape.states[0], gates), gates[0]

@@ -6,7 +6,8 @@ from lupi_jax.nn.selection import _merge, among_smallest
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu", "tpu"])
-@pytest.mark.parametrize(("columns", "count"), [(40, 1), (40, 5), (1030, 8), (40, 16), (40, 20)])
+@pytest.mark.parametrize("columns", [40, 1030])
+@pytest.mark.parametrize("count", [1, 5, 8, 16, 20])
 def test_the_smallest_include_ties_and_stop_at_those_allowed(columns, count, backend, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     rng = np.random.default_rng(columns)
