@@ -1,8 +1,11 @@
-"""How many threads to use: a pool's, and BLAS's on small matrices."""
+"""Work on threads, and how many to use: a pool's, and BLAS's on small matrices."""
 
+import collections
 import contextlib
 import functools
 import os
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from threadpoolctl import ThreadpoolController
 
@@ -14,6 +17,23 @@ def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def map_ahead[T, R](
+    function: Callable[[T], R], items: Iterable[T], threads: int, pending: int
+) -> Generator[R]:
+    """`map` on threads, in order. The consumer's thread draws items, at most `pending` ahead.
+
+    An error, or closing it, waits for the work on the items that it has drawn.
+    """
+    queue = collections.deque[Future[R]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            queue.append(pool.submit(function, item))
+            if len(queue) >= pending:
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()
 
 
 @functools.cache

@@ -1,7 +1,5 @@
 """Hourly means and static columns to the arrays that models read, fitted on training stays only."""
 
-import collections
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -12,7 +10,7 @@ from jaxtyping import Bool, Float, Float16, Float32, Int, Int32
 from lupi_jax.data.cohort import Cohort, Schema
 from lupi_jax.data.folder.statics import CATEGORY, NUMBER
 from lupi_jax.errors import InputError
-from lupi_jax.threads import cores
+from lupi_jax.threads import cores, map_ahead
 
 _FITTED_STAYS = 20_000  # Quantiles gain nothing from more.
 _CATEGORY_PATIENTS = 5  # A rarer category teaches nothing, and could identify someone.
@@ -175,20 +173,16 @@ class Features:
             out = Inputs(*(np.empty((keep.sum(), *x.shape[1:]), x.dtype) for x in first))
         before = np.cumsum(keep) - keep
 
-        def fill(start: int, arrays: list[np.ndarray]) -> None:
+        def fill(block: tuple[int, list[np.ndarray]]) -> None:
+            start, arrays = block
             parts = self.transform(*arrays) if start else first
             for whole, part in zip(out, parts, strict=True):
                 whole[before[start] :][: len(part)] = part
 
-        with ThreadPoolExecutor(threads := min(cores(), 8)) as pool:
-            queue = collections.deque[Future]([pool.submit(fill, 0, [])])
-            # This thread reads, because hosts must ask one another for blocks in the same order.
-            for start in range(_BLOCK, len(rows), _BLOCK):
-                queue.append(pool.submit(fill, start, raw(start)))
-                if len(queue) > 2 * threads:
-                    queue.popleft().result()
-        for last in queue:
-            last.result()
+        # This thread reads, because hosts must ask one another for blocks in the same order.
+        blocks = ((start, raw(start) if start else []) for start in range(0, len(rows), _BLOCK))
+        threads = min(cores(), 8)
+        list(map_ahead(fill, blocks, threads, 2 * threads + 1))
         return out
 
     def to_json(self) -> dict:

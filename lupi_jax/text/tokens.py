@@ -4,12 +4,10 @@ The work is done in NumPy and Arrow, which release the interpreter lock, so batc
 Python sees each distinct spelling of a batch once.
 """
 
-import collections
 import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -19,7 +17,7 @@ from jaxtyping import Bool, Int, UInt8
 
 from lupi_jax import limits
 from lupi_jax.text.words import normalise
-from lupi_jax.threads import cores
+from lupi_jax.threads import cores, map_ahead
 
 BATCH_CHARS = 2_000_000
 BETWEEN_TEXTS = 0
@@ -158,15 +156,8 @@ def in_parallel[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterato
     """Maps on one thread per core, in order, running only a few items ahead of the consumer."""
     threads = cores()
     if len(items) < 2 or threads == 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        running: collections.deque[Future[R]] = collections.deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > threads + 1:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+        return map(function, items)
+    return map_ahead(function, items, threads, threads + 2)
 
 
 def check_lengths(texts: Sequence[str]) -> Int[np.ndarray, " texts"]:

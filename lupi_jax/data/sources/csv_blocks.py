@@ -8,14 +8,12 @@ One thread takes a block through decompression, parsing and the choice of rows. 
 to core instead costs up to half as much again.
 """
 
-import collections
 import contextlib
 import io
 import itertools
 import re
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO
 
@@ -23,7 +21,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lupi_jax.errors import InputError
-from lupi_jax.threads import cores
+from lupi_jax.threads import cores, map_ahead
 
 BLOCK_BYTES = 4 << 20
 MAX_THREADS = 5  # Decompression, which they do in turn, is about a fifth of the work.
@@ -88,23 +86,19 @@ def parse[T](
 def _in_turn[T, U](work: Callable[[T], U], items: Iterator[T]) -> Generator[U]:
     """`map` on several threads, each of which draws the item that it then works on."""
 
-    def draw_and_work(turn: threading.Event, next_turn: threading.Event) -> list[U]:
-        turn.wait()
+    def draw_and_work(turns: tuple[threading.Event, threading.Event]) -> list[U]:
+        turns[0].wait()
         try:
             drawn = list(itertools.islice(items, 1))
         finally:
-            next_turn.set()
+            turns[1].set()
         return list(map(work, drawn))
 
-    threads, queue = min(cores(), MAX_THREADS), collections.deque[Future]()
-    (turn := threading.Event()).set()
-    with ThreadPoolExecutor(threads) as pool:
-        while True:
-            while len(queue) < 2 * threads:
-                queue.append(pool.submit(draw_and_work, turn, turn := threading.Event()))
-            if not (done := queue.popleft().result()):
-                return
-            yield done[0]
+    threads = min(cores(), MAX_THREADS)
+    (first := threading.Event()).set()
+    turns = itertools.pairwise(itertools.chain([first], iter(threading.Event, None)))
+    with contextlib.closing(map_ahead(draw_and_work, turns, threads, 2 * threads)) as results:
+        yield from (done for [done] in itertools.takewhile(bool, results))
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:

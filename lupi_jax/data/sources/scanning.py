@@ -4,12 +4,11 @@ Other threads parse and choose rows, while the caller's converts those. Only the
 the rows is converted in full.
 """
 
-import collections
 import contextlib
 import csv
+import itertools
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, cast
@@ -24,6 +23,7 @@ from jaxtyping import Bool, Int
 from lupi_jax.data.sources.csv_blocks import BLOCK_BYTES, BadRow, OpenQuote, parse
 from lupi_jax.errors import InputError, suggest
 from lupi_jax.tables.arrays import to_arrow, to_mask, to_numpy
+from lupi_jax.threads import map_ahead
 
 ID = pa.int64()
 NUMBER = pa.float64()
@@ -115,15 +115,9 @@ def scan(
 @contextlib.contextmanager
 def ahead[T](batches: Generator[T]) -> Iterator[Iterator[T]]:
     """The same batches, of which another thread keeps a few ready."""
-
-    def ready() -> Iterator[T]:
-        queue = collections.deque(pool.submit(next, batches, None) for _ in range(BLOCKS_AHEAD))
-        while (batch := queue.popleft().result()) is not None:
-            queue.append(pool.submit(next, batches, None))
-            yield batch
-
-    with contextlib.closing(batches), ThreadPoolExecutor(1) as pool:
-        yield ready()
+    drawn = map_ahead(lambda _: next(batches, None), itertools.count(), 1, BLOCKS_AHEAD)
+    with contextlib.closing(batches), contextlib.closing(drawn):
+        yield iter(drawn.__next__, None)
 
 
 @contextlib.contextmanager
