@@ -7,6 +7,7 @@ columns, so everything is held transposed, as units by sequences.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,7 +43,13 @@ def serves(matrix: Float[Array, "inputs outputs"], batch: int) -> bool:
 
 
 def scan(
-    step: Callable, matrix: Array, vectors: Blocks, start: Blocks, xs: Any, reverse: bool
+    step: Callable,
+    matrix: Array,
+    vectors: Blocks,
+    start: Blocks,
+    xs: Any,
+    reverse: bool,
+    join: bool,
 ) -> Any:
     """The stacked outputs of `step(product, vectors, state, x) -> (state, outputs)`.
 
@@ -53,6 +60,7 @@ def scan(
         start: Stands for the first state, which is zero.
         xs: Arrays of time by batch by features. A wider one reaches `step` as a tuple of blocks.
         reverse: Whether to go from the last step to the first.
+        join: Whether to write all outputs side by side, as one array.
     """
     from jax.experimental import pallas as pl
     from jax.experimental.pallas import mosaic_gpu
@@ -67,8 +75,8 @@ def scan(
         count = x.shape[-1] // units
         return get(0) if count == 1 else tuple(get(k) for k in range(count))
 
-    def transposed(ref: Any) -> Any:
-        return ref.transpose((1, 0))
+    def transposed(ref: Any, block: int = 0) -> Any:
+        return ref.at[:, pl.ds(block * units, units)].transpose((1, 0))
 
     def body(*refs: Any) -> None:
         weights_ref, vector_refs, x_refs, y_refs, weights, operand, arrived = jax.tree.unflatten(
@@ -77,9 +85,7 @@ def scan(
         rows = pl.ds(jax.lax.axis_index("tile") * TILE, TILE)
 
         def load(ref: Any, k: int = 0) -> Array:
-            part = transposed(ref.at[:, pl.ds(k * units, units)])
-            block = gpu.load(part, layout=layout, optimized=False)
-            return block.astype(jnp.float32)
+            return gpu.load(transposed(ref, k), layout=layout, optimized=False).astype(jnp.float32)
 
         def time(index: Any) -> Any:
             return steps - 1 - index if reverse else index
@@ -92,12 +98,12 @@ def scan(
 
         def product(left: Sequence[Array]) -> Blocks:
             for k, block in enumerate(left):
-                transposed(operand.at[:, pl.ds(k * units, units)])[...] = block.astype(matrix.dtype)
+                transposed(operand, k)[...] = block.astype(matrix.dtype)
             gpu.commit_smem()
 
             def multiply(*sums: Any) -> Blocks:
                 for k, total in enumerate(sums):
-                    gpu.wgmma(total, weights.at[pl.ds(k * units, units)], transposed(operand))
+                    gpu.wgmma(total, weights.at[pl.ds(k * units, units)], operand.transpose((1, 0)))
                 return tuple(gpu.layout_cast(total[...], layout) for total in sums)
 
             return pl.run_scoped(multiply, *[gpu.ACC((units, TILE), jnp.float32)] * outputs)
@@ -105,8 +111,9 @@ def scan(
         def advance(index: Array, carry: tuple[Blocks, Any]) -> tuple[Blocks, Any]:
             upcoming = read(index + 1)  # It arrives while this step computes.
             state, ys = step(product, constants, *carry)
-            for ref, y in zip(*map(jax.tree.leaves, (y_refs, ys)), strict=True):
-                transposed(ref.at[time(index), rows])[...] = y
+            places = itertools.product(jax.tree.leaves(y_refs), range(width))
+            for (ref, k), y in zip(places, jax.tree.leaves(ys), strict=True):
+                transposed(ref.at[time(index), rows], k)[...] = y
             return tuple(gpu.layout_cast(x, layout) for x in state), upcoming
 
         gpu.copy_gmem_to_smem(weights_ref, weights, arrived)
@@ -115,14 +122,15 @@ def scan(
         gpu.barrier_wait(arrived)
         jax.lax.fori_loop(0, steps, advance, ((zeros,) * len(start), first))
 
-    block = jax.ShapeDtypeStruct((steps, batch, units), jnp.float32)
     one = jax.tree.map(lambda x: blocks(x, lambda _: start[0]), xs)
     ys = jax.eval_shape(lambda: step(lambda _: start[:1] * outputs, vectors, start, one)[1])
+    ys, width = (0, len(jax.tree.leaves(ys))) if join else (ys, 1)
+    stack = jax.ShapeDtypeStruct((steps, batch, width * units), jnp.float32)
     operands = matrix.T, [jnp.tile(vector, (TILE, 1)) for vector in vectors], xs
     structure = jax.tree.structure((*operands, ys, 0, 0, 0))
     stacked = gpu.kernel(
         body,
-        out_type=[block] * len(jax.tree.leaves(ys)),
+        out_type=[stack] * len(jax.tree.leaves(ys)),
         scratch_types=[
             gpu.SMEM(matrix.shape[::-1], matrix.dtype, transforms=tiled),
             gpu.SMEM((TILE, inputs * units), matrix.dtype, transforms=tiled),
@@ -131,5 +139,6 @@ def scan(
         grid=(batch // TILE,),
         grid_names=("tile",),
     )(*jax.tree.leaves(operands))
-    # Under shard_map, adding the state's zeros makes the results vary over the same axes.
-    return jax.tree.unflatten(jax.tree.structure(ys), [y + start[0] for y in stacked])
+    # Under shard_map, adding this makes the results vary over the state's axes.
+    zero = jnp.zeros_like(start[0], shape=())
+    return jax.tree.unflatten(jax.tree.structure(ys), [y + zero for y in stacked])

@@ -109,19 +109,21 @@ def _recur(
     *,
     reverse: bool = False,
     kernel: bool = False,
+    join: bool = False,
 ) -> tuple[Any, Any]:
     """`lax.scan` of `step(product, vectors, carry, x)`, where `product` multiplies by `matrix`.
 
-    The kernel gives None for the last carry.
+    With `join`, the outputs come side by side in one array. The kernel's last carry is None.
     """
     if kernel and hopper.serves(matrix, len(start[0])):
-        return None, hopper.scan(step, matrix, vectors, start, xs, reverse)
+        return None, hopper.scan(step, matrix, vectors, start, xs, reverse, join)
 
     def product(blocks: Blocks) -> Blocks:
         joined = jnp.concatenate(blocks, -1)
         return _blocks(products.dot(joined, matrix, matrix.dtype), min(matrix.shape))
 
-    return jax.lax.scan(functools.partial(step, product, vectors), start, xs, reverse=reverse)
+    last, ys = jax.lax.scan(functools.partial(step, product, vectors), start, xs, reverse=reverse)
+    return last, jnp.concatenate(ys, -1) if join else ys
 
 
 class _Tape(NamedTuple):
@@ -202,7 +204,7 @@ def _back_on_accelerator(
 ) -> tuple[CellWeights, Float[Array, "time batch gates*units"]]:
     """The gradients of the weights, as parts of one product, and that of the input products."""
     step, wide = functools.partial(_step_back, cell), zeros[0].dtype
-    gates = jnp.concatenate(_recur(step, matrix, (), zeros, xs, reverse=True, kernel=kernel)[1], -1)
+    _, gates = _recur(step, matrix, (), zeros, xs, reverse=True, kernel=kernel, join=True)
     (features, columns), units = tape.weights.input.shape, len(tape.weights.hidden)
     # Ones make the product sum the biases' gradients, and align its rows for the tensor cores.
     ones = jnp.ones_like(gates, shape=(*gates.shape[:2], 8 - (units + features) % 8))
