@@ -32,6 +32,12 @@ def tuned(cell, weights, inputs, lengths):
     return recurrent.last_state(states, lengths)
 
 
+def sharded(cell, *args):
+    mesh = jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))
+    specs = {"in_specs": (P(), P("data"), P("data")), "out_specs": P("data")}
+    return jax.shard_map(lambda *a: tuned(cell, *a), mesh=mesh, **specs)(*args)
+
+
 def problem(cell, batch, units=5):
     rng, columns = np.random.default_rng(batch), units * (3 if cell == "gru" else 4)
     shapes = [(3, columns), (units, columns), (4 * units,)]
@@ -104,42 +110,51 @@ def test_a_second_derivative_in_bfloat16_is_right_or_refused():
             second(lambda w: rounded(True, w))
 
 
+@pytest.fixture
+def on_hopper(monkeypatch):
+    """A Hopper GPU or, on a CPU, JAX's simulation of one, which misses faults of timing."""
+    if hopper.present():
+        yield
+        return
+    if jax.default_backend() != "cpu":
+        pytest.skip("needs an H100, an H200 or JAX_PLATFORMS=cpu")
+    from jax._src.pallas.mosaic_gpu.interpret import params
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(hopper, "present", lambda: True)
+    with params.force_gpu_interpret_mode():
+        yield
+
+
+@pytest.mark.usefixtures("on_hopper")
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 @pytest.mark.parametrize(("units", "dtype"), [(64, "float32"), (64, "bfloat16"), (128, "bfloat16")])
 def test_the_hopper_kernel_matches_a_plain_cell_for_each_of_several_members(cell, units, dtype):
-    if not hopper.present():
-        pytest.skip("needs an H100 or H200")
     weights, inputs, lengths = problem(cell, 24, units)
     members = jax.tree.map(lambda w: np.stack([w, -w]), weights)
     expected = jax.vmap(gradients(plain, cell), (0, None, None))(members, inputs, lengths)
     with jax.default_matmul_precision("default"):
         ours = jax.jit(jax.vmap(gradients(tuned, cell), (0, None, None)))
         args = members, inputs.astype(dtype), lengths
-        assert "mosaic" in ours.lower(*args).as_text()
+        assert "wgmma" in str(ours.trace(*args).jaxpr)
         assert_close(ours(*args), expected, 0.005 if dtype == "float32" else 0.05)
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_hopper_kernel_lowers_with_this_release_of_jax(cell, dtype, monkeypatch):
+def test_the_hopper_kernel_lowers_under_shard_map(cell, dtype, monkeypatch):
     """Pallas changes between releases, and lowering needs no GPU."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(hopper, "present", lambda: True)
-    weights, inputs, lengths = problem(cell, 24, 64)
+    weights, inputs, lengths = problem(cell, hopper.TILE * jax.device_count(), 64)
     with jax.default_matmul_precision("default"):
-        traced = gradients(tuned, cell).trace(weights, inputs.astype(dtype), lengths)
+        traced = gradients(sharded, cell).trace(weights, inputs.astype(dtype), lengths)
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert text.count("custom_call @mosaic_gpu") == 2
 
 
 @pytest.mark.four_devices
 def test_replicated_weights_get_their_whole_gradient_under_shard_map():
-    mesh = jax.make_mesh((4,), ("data",), axis_types=(AxisType.Auto,))
-
-    def sharded(cell, *args):
-        specs = {"in_specs": (P(), P("data"), P("data")), "out_specs": P("data")}
-        return jax.shard_map(lambda *a: tuned(cell, *a), mesh=mesh, **specs)(*args)
-
     args = problem("gru", 8)
     assert_close(gradients(sharded, "gru")(*args), gradients(plain, "gru")(*args))
 
