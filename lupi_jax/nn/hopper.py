@@ -75,7 +75,7 @@ def scan(
         count = x.shape[-1] // units
         return get(0) if count == 1 else tuple(get(k) for k in range(count))
 
-    def transposed(ref: Any, block: int = 0) -> Any:
+    def transposed(ref: Any, block: int) -> Any:
         return ref.at[:, pl.ds(block * units, units)].transpose((1, 0))
 
     def body(*refs: Any) -> None:
@@ -124,6 +124,7 @@ def scan(
 
     one = jax.tree.map(lambda x: blocks(x, lambda _: start[0]), xs)
     ys = jax.eval_shape(lambda: step(lambda _: start[:1] * outputs, vectors, start, one)[1])
+    # Only the tree of `ys` matters from here, and a joined output is one leaf.
     ys, width = (0, len(jax.tree.leaves(ys))) if join else (ys, 1)
     stack = jax.ShapeDtypeStruct((steps, batch, width * units), jnp.float32)
     operands = matrix.T, [jnp.tile(vector, (TILE, 1)) for vector in vectors], xs
