@@ -115,9 +115,14 @@ def scan(
 @contextlib.contextmanager
 def ahead[T](batches: Generator[T]) -> Iterator[Iterator[T]]:
     """The same batches, of which another thread keeps a few ready."""
+
+    def ready() -> Iterator[T]:
+        while (batch := next(drawn)) is not None:
+            yield batch
+
     drawn = map_ahead(lambda _: next(batches, None), itertools.count(), 1, BLOCKS_AHEAD)
     with contextlib.closing(batches), contextlib.closing(drawn):
-        yield iter(drawn.__next__, None)
+        yield ready()
 
 
 @contextlib.contextmanager
