@@ -110,6 +110,11 @@ def test_a_second_derivative_in_bfloat16_is_right_or_refused():
             second(lambda w: rounded(True, w))
 
 
+def pretend_hopper(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(hopper, "present", lambda: True)
+
+
 @pytest.fixture
 def on_hopper(monkeypatch):
     """A Hopper GPU or, on a CPU, JAX's simulation of one, which misses faults of timing."""
@@ -120,8 +125,7 @@ def on_hopper(monkeypatch):
         pytest.skip("needs an H100, an H200 or JAX_PLATFORMS=cpu")
     from jax._src.pallas.mosaic_gpu.interpret import params
 
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(hopper, "present", lambda: True)
+    pretend_hopper(monkeypatch)
     with params.force_gpu_interpret_mode():
         yield
 
@@ -144,9 +148,8 @@ def test_the_hopper_kernel_matches_a_plain_cell_for_each_of_several_members(cell
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_hopper_kernel_lowers_under_shard_map(cell, dtype, monkeypatch):
     """Pallas changes between releases, and lowering needs no GPU."""
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(hopper, "present", lambda: True)
-    weights, inputs, lengths = problem(cell, hopper.TILE * jax.device_count(), 64)
+    pretend_hopper(monkeypatch)
+    weights, inputs, lengths = problem(cell, 24 * jax.device_count(), 64)
     with jax.default_matmul_precision("default"):
         traced = gradients(sharded, cell).trace(weights, inputs.astype(dtype), lengths)
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
