@@ -1,11 +1,15 @@
 """Compiler options and hints that make this package's code faster."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
+from jax.typing import DTypeLike
 
 CPU_OPTIONS = (
     # XLA stops at 256 bits even where there is AVX-512.
@@ -28,6 +32,29 @@ def compiler_options(
     elif jax.default_backend() == "gpu":
         options = (*GPU_OPTIONS, *(gpu or {}).items())
     return dict(options) if options and _accepted(options) else {}
+
+
+@functools.cache
+def cpu_flags() -> frozenset[str]:
+    """Linux's words for the CPU, among them its instruction sets. Other systems give none."""
+    with contextlib.suppress(OSError):
+        return frozenset(Path("/proc/cpuinfo").read_text().split())
+    return frozenset()
+
+
+def eigen_pays(dtype: DTypeLike | None) -> bool:
+    """Whether products in `dtype` run faster in Eigen than in YNNPACK, XLA's usual library."""
+    return (
+        jax.default_backend() == "cpu"
+        and cpu_flags() & {"avx2", "avx512f"} == {"avx2"}
+        and jnp.dtype(dtype) == jnp.float32
+    )
+
+
+def product_library(dtype: DTypeLike | None) -> dict[str, str]:
+    """The CPU's option that leaves products to Eigen, where that pays."""
+    only_sums = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+    return only_sums if eigen_pays(dtype) else {}
 
 
 def products_may_round() -> bool:

@@ -51,6 +51,12 @@ def trained(cohort, tmp_path_factory):
     return workdir
 
 
+@pytest.fixture(params=["avx2", "avx2 avx512f"])
+def either_cpu(request, monkeypatch):
+    """Each kind of x86 CPU, for which float32 products take a form of their own."""
+    monkeypatch.setattr("lupi_jax.xla.cpu_flags", lambda: set(request.param.split()))
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process. Returns its status and all that it printed."""

@@ -31,7 +31,7 @@ from lupi_jax.training import loop
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import Layout
 from lupi_jax.training.table import look_up
-from lupi_jax.xla import compiler_options
+from lupi_jax.xla import compiler_options, product_library
 
 SIZES = {"default": {}, "paper": {"model.units": 128, "model.hours_per_step": 1}}
 SIZES["bfloat16, paper"] = SIZES["paper"] | {"model.precision": "bfloat16"}
@@ -117,12 +117,12 @@ class Ours:
 def share_of_peak(flops, dtype, step_seconds):
     peak = matmul_peak(dtype)
     share = flops / step_seconds / peak
-    return f"{share:.0%} of the {dtype or 'float32'} matmul peak, {peak / 1e9:,.0f} GFLOP/s"
+    return f"{share:.0%} of the {dtype} matmul peak, {peak / 1e9:,.0f} GFLOP/s"
 
 
 @functools.cache
 def matmul_peak(dtype):
-    """FLOP/s of products that keep every device busy. None stands for float32."""
+    """FLOP/s of products that keep every device busy."""
     size, repeats = (512, 200) if jax.default_backend() == "cpu" else (8192, 20)
     layout = Layout.of(jax.local_device_count())
     x = layout.put(np.stack([np.eye(size, dtype=np.float32)] * jax.local_device_count()))
@@ -132,7 +132,7 @@ def matmul_peak(dtype):
 
     spec = x.sharding.spec
     sharded = jax.shard_map(chain, mesh=layout.mesh, in_specs=spec, out_specs=spec)
-    run = jax.jit(sharded, compiler_options=compiler_options())
+    run = jax.jit(sharded, compiler_options=compiler_options(cpu=product_library(dtype)))
     return (
         2
         * size**3
@@ -222,7 +222,7 @@ def rows(case, each, flops, dtype, quick):
     mine = each["ours"] / case.members
     note = share_of_peak(flops, dtype, mine)
     if wide := each.get("ours in float32", 0) / case.members:
-        note += f"; in float32 {1e3 * wide:.2f} ms, {share_of_peak(flops, None, wide)}"
+        note += f"; in float32 {1e3 * wide:.2f} ms, {share_of_peak(flops, 'float32', wide)}"
     yield Row("step", str(case), "torch-fp32", mine, each["eager fp32"], note)
     for peer, modes in ("torch-best", ("eager", "compiled")), ("torch-captured", ("captured",)):
         if best := min((x for x in each if x.startswith(modes)), key=each.get, default=None):

@@ -5,9 +5,7 @@ XLA's library in the forms that are used here. Otherwise XLA widens them again, 
 converting them than the product saves.
 """
 
-import contextlib
 import functools
-from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import jax
@@ -15,7 +13,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, UInt16
 
-from lupi_jax.xla import apart, in_order, products_may_round
+from lupi_jax.xla import apart, cpu_flags, eigen_pays, in_order, products_may_round
 
 
 class Packed(NamedTuple):
@@ -29,14 +27,7 @@ Operand = Array | Packed
 
 def bfloat16_pays() -> bool:
     """Whether JAX computes on a CPU with bfloat16 instructions, and full precision is not set."""
-    return jax.default_backend() == "cpu" and products_may_round() and _has_instructions()
-
-
-@functools.cache
-def _has_instructions() -> bool:
-    with contextlib.suppress(OSError):
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    return False
+    return jax.default_backend() == "cpu" and products_may_round() and "avx512_bf16" in cpu_flags()
 
 
 def is_cpu_half(dtype: DTypeLike | None) -> bool:
@@ -113,9 +104,18 @@ def dot(
     # XLA would fold a neighbouring transpose into the product, and then fail to run it.
     guard = apart if is_cpu_half(dtype) else lambda x: x
     first, second = guard(narrow(left, dtype)), guard(narrow(right, dtype))
+    if transposed and eigen_pays(dtype) and _cheaper_turned(first, second):
+        # Eigen is slow to pack a transposed right operand. The barriers keep XLA from undoing this.
+        return in_order(apart(dot(second, in_order(first.T), dtype)).T)
     wide = jnp.result_type(first, second, jnp.float32)
     axes = ((first.ndim - 1,), (int(transposed),)), ((), ())
     return guard(jax.lax.dot_general(first, second, axes, preferred_element_type=wide))
+
+
+def _cheaper_turned(left: Float[Array, "*rows inner"], right: Float[Array, "n inner"]) -> bool:
+    """Whether (right @ left.T).T transposes no more numbers than left @ right.T."""
+    rows = left.shape[0] if left.ndim == 2 else None
+    return isinstance(rows, int) and rows * sum(right.shape) <= right.size
 
 
 def sum_outer(

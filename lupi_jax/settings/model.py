@@ -44,9 +44,9 @@ class ModelSettings:
     )
 
     @property
-    def operands(self) -> str | None:
-        """The dtype that `precision` rounds to, if it does."""
-        return "bfloat16" if self.precision == "bfloat16" else None
+    def operands(self) -> str:
+        """The dtype of the operands of training's products."""
+        return "bfloat16" if self.precision == "bfloat16" else "float32"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from lupi_jax.training import exchange
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout
 from lupi_jax.training.table import look_up
-from lupi_jax.xla import apart, compiler_options, keeping_apart
+from lupi_jax.xla import apart, compiler_options, keeping_apart, product_library
 
 Gather = Callable[[Any], Any]
 """Turns arrays of this device's slots into those of the whole batch."""
@@ -163,6 +163,6 @@ def compile_steps(
     sharded = jax.shard_map(
         members, mesh=layout.mesh, in_specs=specs, out_specs=BY_MEMBER, check_vma=not swap
     )
-    on_cpu = keeping_apart(threaded_loops=layout.mesh.size < cores())
+    on_cpu = keeping_apart(threaded_loops=layout.mesh.size < cores()) | product_library(dtype)
     options = compiler_options(cpu=on_cpu, gpu=_ONE_GRAPH)
     return jax.jit(sharded, donate_argnums=0, compiler_options=options)

@@ -99,6 +99,19 @@ def test_bfloat16_gives_the_gradient_of_float32_up_to_its_rounding(changes, data
     assert 0 < np.linalg.norm(gradient("bfloat16") - exact) < 0.03 * np.linalg.norm(exact)
 
 
+@pytest.mark.usefixtures("either_cpu")
+def test_the_gradient_of_the_default_loss_is_its_slope(dataset):
+    sizes = {"model.width": 80, "model.hidden": 80, "loss.contrastive": 0}  # Eq. 6 has jumps.
+    run, p, batch = one_batch(dataset, sizes)
+    objective = Objective(run.method, run.config.model, run.config.loss)
+    loss = jax.jit(jax.value_and_grad(lambda p: sum(objective(p, *fixed).values()).mean()))
+    fixed = run.priors, batch, lambda x: x
+    (start, tree), gradient = ravel_pytree(p), ravel_pytree(loss(p)[1])[0]
+    shift = 1e-2 * gradient / np.linalg.norm(gradient)
+    rise = loss(tree(start + shift))[0] - loss(tree(start - shift))[0]
+    np.testing.assert_allclose(rise / 2e-2, np.linalg.norm(gradient), rtol=2e-3)
+
+
 @pytest.mark.parametrize(
     ("asked", "epochs", "pays", "used"),
     [

@@ -33,9 +33,12 @@ def test_narrowing_has_the_derivative_of_a_cast():
     np.testing.assert_array_equal(slope, [0, 2, 4])
 
 
-@pytest.mark.parametrize("dtype", [None, "bfloat16"])
+@pytest.mark.usefixtures("either_cpu")
+@pytest.mark.parametrize("dtype", [None, "float32", "bfloat16"])
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize(("rows", "learned"), [((16,), None), ((3, 5), 7), ((), None)])
+@pytest.mark.parametrize(
+    ("rows", "learned"), [((16,), None), ((4,), None), ((4,), 7), ((3, 5), 7), ((), None)]
+)
 def test_a_product_and_its_gradients_sum_rounded_operands(dtype, transposed, rows, learned):
     def run(x, weights, grad):
         def product(x, weights):
