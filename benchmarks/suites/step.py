@@ -114,32 +114,30 @@ class Ours:
         )
 
 
-def share_of_peak(flops, dtype, step_seconds):
-    peak = matmul_peak(dtype)
-    share = flops / step_seconds / peak
-    return f"{share:.0%} of the {dtype} matmul peak, {peak / 1e9:,.0f} GFLOP/s"
+class Peak:
+    """Products that keep every device busy. They are timed beside each case: hosts drift."""
 
+    def __init__(self, dtype):
+        size, repeats = (512, 50) if jax.default_backend() == "cpu" else (8192, 20)
+        layout = Layout.of(jax.local_device_count())
+        x = layout.put(np.stack([np.eye(size, dtype=np.float32)] * jax.local_device_count()))
 
-@functools.cache
-def matmul_peak(dtype):
-    """FLOP/s of products that keep every device busy."""
-    size, repeats = (512, 200) if jax.default_backend() == "cpu" else (8192, 20)
-    layout = Layout.of(jax.local_device_count())
-    x = layout.put(np.stack([np.eye(size, dtype=np.float32)] * jax.local_device_count()))
+        def chain(x):
+            return jax.lax.fori_loop(0, repeats, lambda _, y: products.dot(y, x[0], dtype), x[0])
 
-    def chain(x):
-        return jax.lax.fori_loop(0, repeats, lambda _, y: products.dot(y, x[0], dtype), x[0])[None]
+        spec = x.sharding.spec
+        sharded = jax.shard_map(chain, mesh=layout.mesh, in_specs=spec, out_specs=spec)
+        run = jax.jit(sharded, compiler_options=compiler_options(cpu=product_library(dtype)))
+        self.run = lambda: run(x).block_until_ready()
+        self.dtype, self.flops, self.rate = dtype, 2 * size**3 * repeats * len(x), 0
 
-    spec = x.sharding.spec
-    sharded = jax.shard_map(chain, mesh=layout.mesh, in_specs=spec, out_specs=spec)
-    run = jax.jit(sharded, compiler_options=compiler_options(cpu=product_library(dtype)))
-    return (
-        2
-        * size**3
-        * repeats
-        * len(x)
-        / min(seconds(lambda: run(x).block_until_ready()) for _ in range(6))
-    )
+    def __call__(self):
+        self.rate = max(self.rate, self.flops / seconds(self.run))
+
+    def share(self, rate):
+        """How `rate` compares with the FLOP/s of the fastest call."""
+        peak = f"the {self.dtype} matmul peak, {self.rate / 1e9:,.0f} GFLOP/s"
+        return f"{rate / self.rate:.0%} of {peak}"
 
 
 class Case(NamedTuple):
@@ -183,8 +181,10 @@ def contenders(folder, case, quick):
         name = f"{mode} {'bf16' if half else 'fp32'}"
         peers[name] = step_torch.Trainer(ours.config, *arrays, mode=mode, half=half)
     runs = {"ours": ours} | {k: functools.partial(v.take, ours.steps) for k, v in peers.items()}
+    runs["peak"] = Peak(ours.config.model.operands)
     if products.bfloat16_pays():
         runs["ours in float32"] = Ours(dataset, changes | {"model.precision": "float32"})
+        runs["peak in float32"] = Peak("float32")
     interleaved(runs, 2)
     return runs
 
@@ -195,14 +195,19 @@ def compile_case(folder, case, quick):
 
 
 def time_case(folder, case, quick):
-    """Each side's seconds for a step, and the FLOPs and the operands' dtype of ours."""
+    """Each side's seconds for a step, and a note on our share of the peak."""
     runs = contenders(folder, case, quick)
     # The pause lets one side's idle threads stop spinning. An accelerator's times vary less.
     rounds, pause = (15, 0.05) if jax.default_backend() == "cpu" else (7, 0)
     times = interleaved(runs, 2 if quick else rounds, between=lambda: time.sleep(pause))
     ours = runs["ours"]
     each = {name: total / ours.steps for name, total in times.items()}
-    return each, ours.flops(), ours.config.model.operands
+    flops = case.members * ours.flops()
+    note = runs["peak"].share(flops / each["ours"])
+    if wide := each.get("ours in float32"):
+        share = runs["peak in float32"].share(flops / wide)
+        note += f"; in float32 {1e3 * wide / case.members:.2f} ms, {share}"
+    return each, note
 
 
 def time_on_gpu(folder, chosen, quick):
@@ -218,11 +223,8 @@ def time_on_gpu(folder, chosen, quick):
                 yield worker.submit(time_case, folder, case, quick).result()
 
 
-def rows(case, each, flops, dtype, quick):
+def rows(case, each, note, quick):
     mine = each["ours"] / case.members
-    note = share_of_peak(flops, dtype, mine)
-    if wide := each.get("ours in float32", 0) / case.members:
-        note += f"; in float32 {1e3 * wide:.2f} ms, {share_of_peak(flops, 'float32', wide)}"
     yield Row("step", str(case), "torch-fp32", mine, each["eager fp32"], note)
     for peer, modes in ("torch-best", ("eager", "compiled")), ("torch-captured", ("captured",)):
         if best := min((x for x in each if x.startswith(modes)), key=each.get, default=None):
