@@ -11,7 +11,7 @@ from lupi_jax.data.hierarchy import families
 from lupi_jax.data.splits import patient_folds
 from lupi_jax.evaluation.calibration import fit_calibration
 from lupi_jax.fitting.dataset import HeldOut
-from lupi_jax.fitting.logistic import fit_logistic
+from lupi_jax.fitting.logistic import logistic_path
 from lupi_jax.fitting.refining import choose_pooling
 from lupi_jax.model.model import Model
 from lupi_jax.model.network import Ensemble
@@ -42,7 +42,7 @@ def add_labels(
     strength = _STRENGTH * max(x.var(0).sum(), 1e-6)
 
     def fit(used: np.ndarray) -> Linear:
-        return fit_logistic(views[used[owners]], truth[owners][used[owners]], strength)
+        return next(logistic_path(views[used[owners]], truth[owners][used[owners]], [strength]))
 
     head, held_out = fit(folds >= 0), np.zeros(truth.shape, np.float32)
     for fold in range(_FOLDS if folds.any() else 0):

@@ -9,7 +9,7 @@ from jaxtyping import Float32, Int8
 
 from lupi_jax.evaluation.metrics import macro_auc
 from lupi_jax.fitting.dataset import Dataset, HeldOut
-from lupi_jax.fitting.logistic import fit_logistic
+from lupi_jax.fitting.logistic import logistic_path
 from lupi_jax.model.tabular import Linear, Trees
 from lupi_jax.settings.config import Config
 
@@ -74,8 +74,8 @@ def _best(candidates: Iterable[tuple[Any, np.ndarray]], truth: Truth) -> tuple[A
 
 
 def _logistic_path(x: Table, truth: Truth, only: float | None) -> Iterator[tuple[float, Linear]]:
-    for strength in [only] if only else _STRENGTHS:
-        yield strength, fit_logistic(x, truth, strength)
+    strengths = [only] if only else _STRENGTHS
+    return zip(strengths, logistic_path(x, truth, strengths), strict=True)
 
 
 def _multitask_path(method: str) -> Callable[..., Iterator[tuple[float, Linear]]]:

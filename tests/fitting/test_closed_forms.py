@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from lupi_jax.data.features import Inputs
 from lupi_jax.evaluation.metrics import label_aucs
-from lupi_jax.fitting import ridge
+from lupi_jax.fitting import logistic, ridge
 from lupi_jax.fitting.dataset import HeldOut
-from lupi_jax.fitting.logistic import fit_logistic
 from lupi_jax.fitting.refining import choose_pooling
 
 rng = np.random.default_rng(0)
@@ -15,12 +14,30 @@ X = rng.normal(1, 1, (200, 6)).astype("f")
 TRUTH = (X[:, :3] + rng.normal(size=(200, 3)) > [1, 2, 3.5]).astype(np.int8)
 
 
-def test_logistic_regression_is_scikit_learns_on_the_known_cells():
+@pytest.mark.parametrize(("rows", "columns"), [(1024, 1024), (30, 4)])
+def test_logistic_regression_is_scikit_learns_on_the_known_cells(rows, columns, monkeypatch):
+    monkeypatch.setattr(logistic, "_ROWS", rows)
+    monkeypatch.setattr(logistic, "_COLUMNS", columns)
     truth = np.where(rng.random(TRUTH.shape) < 0.2, -1, TRUTH)
-    found = fit_logistic(X, truth, 2.0)
+    x = np.c_[X, X[:, :2] + X[:, 2:4], X[:, 0], 0 * X[:, 0]]
+    for strength, found in zip([20, 2], logistic.logistic_path(x, truth, [20, 2]), strict=True):
+        for label, y in enumerate(truth.T):
+            peer = LogisticRegression(alpha=strength, tol=1e-8)
+            peer.fit(x[y >= 0].astype(float), y[y >= 0])
+            np.testing.assert_allclose(found(x)[:, label], peer.decision_function(x), atol=0.02)
+            np.testing.assert_allclose(found.kernel[:, label], peer.coef_[0], atol=0.01)
+
+
+def test_logistic_regression_converges_on_nearly_equal_features_and_survives_sure_cells():
+    rng = np.random.default_rng(1)
+    x = (rng.normal(size=(300, 60)) * np.geomspace(30, 0.01, 60)) @ rng.normal(size=(60, 60))
+    truth = np.c_[x[:, 0] > 0, x[:, 0] - x[:, 1] > 30 * rng.normal(size=300)].astype(np.int8)
+    [found] = logistic.logistic_path(x.astype("f"), truth, [1.0])
     for label, y in enumerate(truth.T):
-        peer = LogisticRegression(tol=1e-8).fit(X[y >= 0].astype(float), y[y >= 0], 1 / 2.0)
-        np.testing.assert_allclose(found(X)[:, label], peer.decision_function(X), atol=0.02)
+        peer = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
+        ours = special.expit(found(x)[:, label])
+        np.testing.assert_allclose(ours, peer.predict_proba(x)[:, 1], atol=0.01)
+    assert abs(found(x)).max() > 100  # Its exponential would overflow in float32.
 
 
 @pytest.mark.parametrize("block", [4096, 16])
