@@ -32,7 +32,7 @@ def resample(
     counts: UInt8[np.ndarray, "draws patients"],
 ) -> Scores:
     """The scores of the test stays as they are (draw 0), and then under each row of `counts`."""
-    scorer = Scorer(folds, masks)
+    scorer = Scorer(folds, masks, weighted=True)
     positives = sum(np.count_nonzero(run.truth == 1) for run in folds)
     batch = int(np.clip(_BATCH_VALUES // (positives + 1), *_BATCH))
     starts = range(0, len(counts), batch)

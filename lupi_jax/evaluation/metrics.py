@@ -1,12 +1,13 @@
 """The paper's four metrics for all, common and rare labels: the contents of metrics.json."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from lupi_jax.evaluation.ranking import Cells, Ranking, Tally, Weights, ratio
+from lupi_jax.evaluation.ranking import Cells, Curves, Ranking, Tally, Weights, ratio, sorted_curves
 from lupi_jax.evaluation.scored import Scored
 
 BLOCKS = ("all", "common", "rare")
@@ -57,12 +58,13 @@ def label_aucs(
     truth: Int[np.ndarray, "stays labels"], scores: Float[np.ndarray, "stays labels"]
 ) -> Float[np.ndarray, "labels"]:
     """Each label's AUC over the stays where its truth is 0 or 1; NaN if they have one class."""
-    truth, scores = np.asarray(truth), np.asarray(scores, np.float64)
+    truth, scores = np.asarray(truth), np.asarray(scores)
+    scores = scores if scores.dtype == np.float32 else scores.astype(np.float64)
     if truth.shape != scores.shape or not np.isfinite(scores).all():
         raise ValueError(f"scores must be finite and of shape {truth.shape}.")
     if not truth.size:
         return np.full(truth.shape[1], np.nan)
-    return Ranking(_by_label(truth, scores, np.arange(len(truth))))().auc()[0][:, 0]
+    return sorted_curves(_by_label(truth, scores, np.arange(len(truth)))).auc()[0][:, 0]
 
 
 def macro_auc(
@@ -86,17 +88,26 @@ class Scores(NamedTuple):
     labels: Float[np.ndarray, "labels draws"]
 
 
+def _ranking(groups: Iterable[Cells], weighted: bool) -> Callable[[Weights], Curves]:
+    if weighted:
+        return Ranking(groups)
+    curves = sorted_curves(groups)
+    return lambda _: curves
+
+
 class _Micro:
     """Micro AUC, micro F1 and AUPRC over the chosen labels' cells in all folds together."""
 
-    def __init__(self, folds: Sequence[Scored], chosen: Bool[np.ndarray, "labels"]) -> None:
+    def __init__(
+        self, folds: Sequence[Scored], chosen: Bool[np.ndarray, "labels"], weighted: bool
+    ) -> None:
         truth = np.concatenate([run.truth[:, chosen] for run in folds]).ravel()
         scores = np.concatenate([run.probabilities[:, chosen] for run in folds]).ravel()
         patients = np.concatenate([run.patients for run in folds]).astype(np.int32)
         patients = patients.repeat(chosen.sum())
         called = [(run.probabilities >= run.thresholds)[:, chosen] for run in folds]
         predicted = np.concatenate(called).ravel() & (truth >= 0)
-        self._ranking = Ranking([Cells(truth, scores, patients)])
+        self._ranking = _ranking([Cells(truth, scores, patients)], weighted)
         self._predicted = Tally(truth[predicted].astype(np.int32), patients[predicted], 2)
 
     def __call__(self, weights: Weights) -> list[Float[np.ndarray, "draws"]]:
@@ -110,16 +121,16 @@ class Scorer:
     """Every metric of one method and seed over its test folds, under any weights of patients.
 
     The folds must have the same labels, and their `patients` must index the rows of the weights.
+    One that is not `weighted` is several times as fast to make, and must be called without weights.
     """
 
-    def __init__(self, folds: Sequence[Scored], masks: Bool[np.ndarray, "blocks labels"]) -> None:
+    def __init__(
+        self, folds: Sequence[Scored], masks: Bool[np.ndarray, "blocks labels"], *, weighted: bool
+    ) -> None:
         self._masks, self._folds = masks, len(folds)
-        self._micro = [_Micro(folds, mask) for mask in masks]
-        self._labels = Ranking(
-            cells
-            for run in folds
-            for cells in _by_label(run.truth, run.probabilities, run.patients)
-        )
+        self._micro = [_Micro(folds, mask, weighted) for mask in masks]
+        labels = (_by_label(run.truth, run.probabilities, run.patients) for run in folds)
+        self._labels = _ranking(itertools.chain.from_iterable(labels), weighted)
 
     def __call__(self, weights: Weights = None) -> Scores:
         shape = (self._folds, self._masks.shape[1], -1)
@@ -162,7 +173,7 @@ def metrics(scored: Scored) -> dict[str, Any]:
     """The contents of metrics.json for one run."""
     train = scored.stays["train"]
     masks = block_masks(scored.train_positives, train)
-    scores = Scorer([scored], masks)()
+    scores = Scorer([scored], masks, weighted=False)()
     labels = describe_labels([scored], scored.train_positives / max(train, 1), masks)
     for label, (auc,) in zip(labels.values(), scores.labels, strict=True):
         label["auc"] = number(auc)

@@ -41,11 +41,12 @@ def test_agrees_with_sklearn_over_ties_unknowns_folds_and_weights(seed, decimals
         folds.append(scored(truth, scores, patients=30 * fold + rng.integers(30, size=50)))
     masks = block_masks(np.array([50, 9, 10, 1]), 1000)
     assert masks[1].tolist() == [True, False, True, False]
-    scorer = Scorer(folds, masks)
+    scorer = Scorer(folds, masks, weighted=True)
     weights = rng.poisson(1, (60, 2)).astype(np.float32)
     for ours, weight_of in (scorer().blocks, None), (scorer(weights).blocks, weights[:, -1]):
         expected = [sklearn_metrics(folds, np.flatnonzero(mask), weight_of) for mask in masks]
         np.testing.assert_allclose(ours[..., -1], expected, rtol=1e-6)
+    np.testing.assert_equal(Scorer(folds, masks, weighted=False)(), scorer())
 
 
 def test_no_test_stays():
