@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float32, Int
+from jaxtyping import Float32, Int, Shaped
 
 from lupi_jax.data.cohort import Cohort, Tables, read_cohort
 from lupi_jax.data.features import Features
@@ -109,9 +109,11 @@ class Model:
                 f"trained with concepts); this is {explain}, and {self!r}."
             )
         cohort = self.read(tables, trust=trust)
-        rows = np.arange(len(cohort))
-        explanation = self._explain(cohort, rows, explain) if explain else {}
-        return cohort.stay_ids, self.probabilities(cohort, rows), explanation
+        chunks = self.chunks(cohort, np.arange(len(cohort)))
+        parts = [(self._calibrated(stays), self._favoured(stays, explain)) for stays in chunks]
+        probabilities, names = map(np.concatenate, zip(*parts, strict=True))
+        explanation = {f"top_concept_{rank}": column for rank, column in enumerate(names.T, 1)}
+        return cohort.stay_ids, probabilities, explanation
 
     def require_deployable(self) -> None:
         """Refuses a teacher."""
@@ -144,10 +146,11 @@ class Model:
         self, cohort: Cohort, rows: Int[np.ndarray, "stays"], concepts: "Concepts | None" = None
     ) -> Float32[np.ndarray, "stays labels"]:
         """The calibrated probabilities of these rows. Only a teacher takes `concepts`."""
-        parts = [np.empty((0, len(self.labels)), np.float32)]
-        for stays in self.chunks(cohort, rows, concepts):
-            parts.append(self.calibration.apply(self.logits(stays)))
-        return np.concatenate(parts)
+        parts = map(self._calibrated, self.chunks(cohort, rows, concepts))
+        return np.concatenate([np.empty((0, len(self.labels)), np.float32), *parts])
+
+    def _calibrated(self, stays: Stays) -> Float32[np.ndarray, "stays labels"]:
+        return self.calibration.apply(self.logits(stays))
 
     def logits(self, stays: Stays) -> Float32[np.ndarray, "stays labels"]:
         """Every label's logit: in NumPy, or in JAX when traced."""
@@ -175,14 +178,19 @@ class Model:
     def _retrieves(self) -> bool:
         return isinstance(self.predictor, Ensemble) and bool(self.predictor.method.concept_logits)
 
-    def _explain(self, cohort: Cohort, rows: np.ndarray, count: int) -> dict[str, np.ndarray]:
+    def _favoured(self, stays: Stays, count: int) -> Shaped[np.ndarray, "stays count"]:
+        """The names of the concepts that each stay retrieves most, best first."""
+        if not count:
+            return np.empty((len(stays.inputs.lengths), 0), object)
         assert isinstance(self.predictor, Ensemble)
-        ranked = [
-            np.argsort(-self.predictor.retrieval(stays), 1, kind="stable")[:, :count].copy()
-            for stays in self.chunks(cohort, rows)
-        ]
-        names = np.array(self.concepts, object)[np.concatenate(ranked)]
-        return {f"top_concept_{rank}": column for rank, column in enumerate(names.T, 1)}
+        costs = -self.predictor.retrieval(stays)
+        best = np.sort(np.argpartition(costs, min(count, len(self.concepts)) - 1)[:, :count])
+        order = np.argsort(np.take_along_axis(costs, best, 1), kind="stable")
+        return self._concept_names[np.take_along_axis(best, order, 1)]
+
+    @functools.cached_property
+    def _concept_names(self) -> Shaped[np.ndarray, "concepts"]:
+        return np.array(self.concepts, object)
 
 
 def check_hours(cohort: Cohort) -> None:

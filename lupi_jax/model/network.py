@@ -84,6 +84,16 @@ def _apply(
     return _in_blocks([functools.partial(compiled, w) for w in weights], arrays)
 
 
+@functools.cache
+def _matching(concept_logits: Callable) -> Callable:
+    """From a method's function for the concepts' logits to one for their softmax."""
+
+    def weights(params: Params, priors: Priors, *rest: Any) -> Array:
+        return jax.nn.softmax(concept_logits(params, priors, *rest), where=priors.concepts > 0)
+
+    return weights
+
+
 @dataclass(frozen=True)
 class Ensemble:
     """Members of one neural method, whose logits are averaged and then perhaps refined."""
@@ -142,6 +152,5 @@ class Ensemble:
         assert self.method.concept_logits is not None
         usual = np.asarray(self.priors.concepts)
         usual = usual[usual > 0]
-        logits = self.each(self.method.concept_logits, stays)[..., : len(usual)]
-        weights = np.exp(logits - logits.max(-1, keepdims=True))
-        return (weights / weights.sum(-1, keepdims=True)).mean(0) - usual / usual.sum()
+        weights = self.each(_matching(self.method.concept_logits), stays)
+        return weights.mean(0)[:, : len(usual)] - usual / usual.sum()

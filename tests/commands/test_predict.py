@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import lupi_jax
 from tests.support import ROOT, files, simulate, write
@@ -40,6 +41,18 @@ def test_probabilities_are_calibrated_and_explanations_name_the_right_drugs(mode
     np.testing.assert_allclose(found[LABELS].mean(), truth.sum() / 1000, atol=0.07)
     only_septic = found.stay_id.isin(truth.query("`038` > `041` + `428`").index)
     assert found.top_concept_1[only_septic].isin(["drug 0", "drug 1"]).mean() > 0.6
+
+
+@pytest.mark.parametrize("count", [3, 1000])
+def test_explanations_rank_the_members_mean_matching_above_the_usual(count, model):
+    tables, network = simulate(20, seed=3), model.predictor
+    [stays] = model.chunks(model.read(tables), np.arange(20))
+    real = slice(len(model.concepts))
+    logits = network.each(network.method.concept_logits, stays)[..., real].astype(float)
+    usual = network.priors.concepts[real]
+    order = np.argsort(usual / usual.sum() - special.softmax(logits, -1).mean(0))[:, :count]
+    found = model.predict(tables, explain=count).filter(like="top_concept")
+    assert found.to_numpy().tolist() == np.array(model.concepts)[order].tolist()
 
 
 @pytest.mark.parametrize("name", ["scores.csv", "scores.parquet"])
