@@ -80,11 +80,11 @@ def sorted_curves(groups: Iterable[Cells]) -> Curves:
     """What `Ranking(groups)()` gives. Unweighted counts need no cell's bin, only a sort."""
     bins = []
     for truth, scores, _ in groups:
-        levels, positives = np.unique(scores[truth == 1], return_counts=True)
+        levels, cases = np.unique(scores[truth == 1], return_counts=True)
         negatives = np.sort(scores[truth == 0])
         below, up_to = (negatives.searchsorted(levels, side) for side in ("left", "right"))
         counts = np.zeros((3, 1 + len(levels)))
-        counts[:2, 1:] = positives, up_to - below
+        counts[:2, 1:] = cases, up_to - below
         counts[2] = np.diff(np.hstack([0, below, len(negatives)]))
         bins.append(counts[:, ::-1])
     starts = np.cumsum([0] + [counts.shape[1] for counts in bins[:-1]])
