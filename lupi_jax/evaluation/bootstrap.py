@@ -14,7 +14,7 @@ LEVEL = 0.95
 # Resampling a handful of cases cannot show how much they might have differed.
 FEWEST_PATIENTS = 10
 # Draws are scored in batches small enough for the running sums to stay in the CPU's caches.
-_BATCH, _BATCH_VALUES, _THREADS = (8, 24), 4_000_000, 4
+_BATCH, _BATCH_VALUES, _THREADS = (8, 24), 1_500_000, 4
 
 
 def draw_patients(patients: int, draws: int, seed: int) -> UInt8[np.ndarray, "draws patients"]:

@@ -75,7 +75,7 @@ def macro_auc(
 
 
 def over_folds(
-    aucs: Float[np.ndarray, "folds *rest"], positives: Float[np.ndarray, "folds *rest"]
+    aucs: Float[np.ndarray, "folds *rest"], positives: Int[np.ndarray, "folds *rest"]
 ) -> Float[np.ndarray, "*rest"]:
     """The mean of the folds' AUCs that are defined, weighted by each fold's positives."""
     return ratio(np.nansum(aucs * positives, axis=0), np.sum(positives * np.isfinite(aucs), axis=0))
@@ -113,7 +113,7 @@ class _Micro:
     def __call__(self, weights: Weights) -> list[Float[np.ndarray, "draws"]]:
         curves = self._ranking(weights)
         (auc,), (positives,) = curves.auc()
-        wrong, right = self._predicted(weights)
+        wrong, right = self._predicted(weights).T
         return [auc, ratio(2 * right, positives + right + wrong), curves.average_precision()]
 
 

@@ -14,6 +14,8 @@ from jaxtyping import Float, Int
 
 # How often each patient counts in each draw. None is one draw in which all count once.
 Weights = Float[np.ndarray, "patients draws"] | None
+# NumPy's running sums are about ten times as fast along a row of integers as down a float column.
+Counts = Int[np.ndarray, "draws bins"]
 
 
 class Cells(NamedTuple):
@@ -45,35 +47,35 @@ class Tally:
         shape = (self._size, self._patients.max(initial=0) + 1)
         return csr_array((ones, (self._bins, self._patients)), shape=shape)
 
-    def __call__(self, weights: Weights) -> Float[np.ndarray, "bins draws"]:
+    def __call__(self, weights: Weights) -> Counts:
         if weights is None:
-            return np.bincount(self._bins, minlength=self._size)[:, None].astype(np.float64)
-        return self._matrix @ weights[: self._matrix.shape[1]]
+            return np.bincount(self._bins, minlength=self._size)[None]
+        return (self._matrix @ weights[: self._matrix.shape[1]]).T.astype(np.int64, order="C")
 
 
 class Curves(NamedTuple):
-    """The ROC curves of several groups, end to end: a row per bin, from high scores to low."""
+    """The ROC curves of several groups, end to end: a column per bin, from high scores to low."""
 
     starts: Int[np.ndarray, "groups"]
-    positives: Float[np.ndarray, "bins draws"]
-    tied: Float[np.ndarray, "bins draws"]  # Negatives with exactly the bin's positive score.
-    negatives_so_far: Float[np.ndarray, "bins draws"]  # In this bin and all before it.
+    positives: Counts
+    tied: Counts  # Negatives with exactly the bin's positive score.
+    negatives_so_far: Counts  # In this bin and all before it.
 
-    def auc(self) -> tuple[Float[np.ndarray, "groups draws"], Float[np.ndarray, "groups draws"]]:
+    def auc(self) -> tuple[Float[np.ndarray, "groups draws"], Int[np.ndarray, "groups draws"]]:
         """Each group's AUC, with a tie counting half and NaN for one class; and its positives."""
-        positives = np.add.reduceat(self.positives, self.starts, dtype=np.float64)
-        after = self.negatives_so_far[np.append(self.starts[1:], len(self.positives)) - 1]
-        negatives = np.diff(after, axis=0, prepend=0)
-        ahead = self.positives * (self.negatives_so_far - self.tied / 2)
-        misordered = np.add.reduceat(ahead, self.starts) - positives * (after - negatives)
-        return 1 - ratio(misordered, positives * negatives), positives
+        positives = np.add.reduceat(self.positives, self.starts, 1)
+        after = self.negatives_so_far[:, np.append(self.starts[1:], 0) - 1]
+        negatives = np.diff(after, prepend=0)
+        twice_ahead = self.positives * (2 * self.negatives_so_far - self.tied)
+        twice = np.add.reduceat(twice_ahead, self.starts, 1) - 2 * positives * (after - negatives)
+        return 1 - ratio(twice / 2, positives * negatives).T, positives.T
 
     def average_precision(self) -> Float[np.ndarray, "draws"]:
         """The mean precision at the positives' scores, for a ranking of a single group."""
-        found = np.cumsum(self.positives, axis=0, dtype=np.float64)
-        # Counts are whole, so the floor changes only bins with no positives, which add nothing.
-        precision = found / np.maximum(found + self.negatives_so_far, 1)
-        return ratio(np.einsum("bd,bd->d", precision, self.positives), found[-1])
+        found = self.positives.cumsum(1)
+        # The floor changes only bins with no positives, which add nothing.
+        weighted = self.positives * found / np.maximum(found + self.negatives_so_far, 1)
+        return ratio(weighted.sum(1), found[:, -1])
 
 
 def sorted_curves(groups: Iterable[Cells]) -> Curves:
@@ -83,13 +85,13 @@ def sorted_curves(groups: Iterable[Cells]) -> Curves:
         levels, cases = np.unique(scores[truth == 1], return_counts=True)
         negatives = np.sort(scores[truth == 0])
         below, up_to = (negatives.searchsorted(levels, side) for side in ("left", "right"))
-        counts = np.zeros((3, 1 + len(levels)))
+        counts = np.zeros((3, 1 + len(levels)), np.int64)
         counts[:2, 1:] = cases, up_to - below
         counts[2] = np.diff(np.hstack([0, below, len(negatives)]))
         bins.append(counts[:, ::-1])
     starts = np.cumsum([0] + [counts.shape[1] for counts in bins[:-1]])
-    positives, tied, negatives = np.hstack(bins)[..., None]
-    return Curves(starts, positives, tied, negatives.cumsum(0))
+    positives, tied, negatives = np.hstack(bins)[:, None]
+    return Curves(starts, positives, tied, negatives.cumsum(1))
 
 
 class Ranking:
@@ -112,4 +114,4 @@ class Ranking:
 
     def __call__(self, weights: Weights = None) -> Curves:
         positives, tied, negatives = (tally(weights) for tally in self._tallies)
-        return Curves(self._starts, positives, tied, np.cumsum(negatives, axis=0, dtype=np.float64))
+        return Curves(self._starts, positives, tied, negatives.cumsum(1))
