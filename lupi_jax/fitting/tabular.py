@@ -1,7 +1,9 @@
 """Fits the methods that read summaries: one setting is chosen on held-out stays, then all refit."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from lupi_jax.fitting.dataset import Dataset, HeldOut
 from lupi_jax.fitting.logistic import logistic_path
 from lupi_jax.model.tabular import Linear, Trees
 from lupi_jax.settings.config import Config
+from lupi_jax.threads import cores
 
 log = logging.getLogger(__name__)
 
@@ -97,17 +100,28 @@ def _multitask_path(method: str) -> Callable[..., Iterator[tuple[float, Linear]]
 
 
 def _boost(x: Table, truth: Truth, rounds: int, seed: int) -> list[Any]:
+    """A booster for each label. Cores take whole labels first: one small tree keeps few busy."""
     import lightgbm  # Slow to import.
 
-    leaves = int(np.clip(len(x) ** 0.5 / 6, 4, 63))
-    params = _TREES | {"seed": seed, "num_leaves": leaves}
-    binned = lightgbm.Dataset(x, np.zeros(len(x)), params=params, free_raw_data=False).construct()
-    boosters = []
-    for column in truth.T:
+    leaves, at_once = int(np.clip(len(x) ** 0.5 / 6, 4, 63)), min(cores(), truth.shape[1])
+    params = _TREES | {"seed": seed, "num_leaves": leaves, "num_threads": cores() // at_once}
+    binned = lightgbm.Dataset(x, np.zeros(len(x)), params=params).construct()
+    abandoned = threading.Event()
+
+    def unless_abandoned(_: object) -> None:
+        if abandoned.is_set():
+            raise CancelledError
+
+    def boost(column: Int8[np.ndarray, "stays"]) -> Any:
         known = np.flatnonzero(column >= 0) if (column >= 0).any() else np.arange(len(x))
-        rows = binned if len(known) == len(x) else binned.subset(known.tolist()).construct()
-        boosters.append(lightgbm.train(params, rows.set_label(column[known] > 0), rounds))
-    return boosters
+        rows = binned.subset(known.tolist()).construct().set_label(column[known] > 0)
+        return lightgbm.train(params, rows, rounds, callbacks=[unless_abandoned])
+
+    with ThreadPoolExecutor(at_once) as pool:
+        try:
+            return list(pool.map(boost, truth.T))
+        finally:
+            abandoned.set()  # After Ctrl-C, the pool then waits for one tree and not for all.
 
 
 def _tree_logits(boosters: list[Any], x: Table, rounds: int) -> Float32[np.ndarray, "stays labels"]:
