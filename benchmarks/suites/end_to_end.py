@@ -28,8 +28,8 @@ def _run(scratch, quick):
             wall, peak = command(*filled, cache=cache)
             yield Row("end_to_end", f"{case}, {state}", None, wall, None, f"peak {peak:.2f} GB")
 
-    def train(case, root, **options):
-        return timed(case, f"--config.data.root={root}", "--workdir={}", **options)
+    def train(case, root, *flags, **options):
+        return timed(case, f"--config.data.root={root}", "--workdir={}", *flags, **options)
 
     yield from timed("--help", "--help", states=["cold"])
     yield from timed(
@@ -45,11 +45,24 @@ def _run(scratch, quick):
     for stays in sizes:
         case = f"train on {stays:,} simulated stays"
         yield from train(case, simulated_cohort(stays), states=["cold"])
+    case, logistic = f"train logistic on {sizes[0]:,} simulated stays", "--config.method=logistic"
+    yield from train(case, simulated_cohort(sizes[0]), logistic, states=["cold"])
 
     workdir = scratch / f"train on {sizes[0]:,} simulated stays cold"
     for stays in (1, 5_000 if quick else 100_000):
         argv = ["predict", "--workdir", workdir, "--data", simulated_cohort(stays), "--out={}.csv"]
         yield from timed(f"predict {stays:,} simulated", *argv)
+    stays = 600 if quick else 20_000
+    for name in ("evaluate", "adapt"):  # The model lacks 22 of these labels.
+        argv = [
+            name,
+            "--workdir",
+            workdir,
+            "--data",
+            simulated_cohort(stays, labels=170),
+            "--out={}",
+        ]
+        yield from timed(f"{name} on {stays:,} simulated stays", *argv, states=["cold"])
 
     model, one = lupi_jax.load(workdir), simulated_cohort(1)
     frames = {name: pd.read_parquet(one / f"{name}.parquet") for name in ("stays", "series")}
