@@ -41,7 +41,7 @@ def logistic_path(
     # in a fraction of the steps.
     turned = x - mean
     with blas_threads(len(x)):
-        axes = [_turn(part) for part in np.array_split(turned, _cuts(len(mean), _COLUMNS), 1)]
+        axes = [_turn(part) for part in np.split(turned, _cuts(len(mean), _COLUMNS), 1)]
     signs = np.where(truth > 0, np.float32(-1), known)
     blocks = list(map(_Block, *(np.split(rows, _cuts(len(x), _ROWS)) for rows in (turned, signs))))
 

@@ -103,7 +103,8 @@ def _boost(x: Table, truth: Truth, rounds: int, seed: int) -> list[Any]:
     """A booster for each label. Cores take whole labels first: one small tree keeps few busy."""
     import lightgbm  # Slow to import.
 
-    leaves, at_once = int(np.clip(len(x) ** 0.5 / 6, 4, 63)), min(cores(), truth.shape[1])
+    leaves = int(np.clip(len(x) ** 0.5 / 6, 4, 63))
+    at_once = min(cores(), truth.shape[1], 16)  # Each holds a copy of the binned stays.
     params = _TREES | {"seed": seed, "num_leaves": leaves, "num_threads": cores() // at_once}
     binned = lightgbm.Dataset(x, np.zeros(len(x)), params=params).construct()
     abandoned = threading.Event()
