@@ -53,15 +53,9 @@ def _run(scratch, quick):
         argv = ["predict", "--workdir", workdir, "--data", simulated_cohort(stays), "--out={}.csv"]
         yield from timed(f"predict {stays:,} simulated", *argv)
     stays = 600 if quick else 20_000
-    for name in ("evaluate", "adapt"):  # The model lacks 22 of these labels.
-        argv = [
-            name,
-            "--workdir",
-            workdir,
-            "--data",
-            simulated_cohort(stays, labels=170),
-            "--out={}",
-        ]
+    other = simulated_cohort(stays, labels=170)  # The model was trained on 148.
+    for name in ("evaluate", "adapt"):
+        argv = [name, "--workdir", workdir, "--data", other, "--out={}"]
         yield from timed(f"{name} on {stays:,} simulated stays", *argv, states=["cold"])
 
     model, one = lupi_jax.load(workdir), simulated_cohort(1)
