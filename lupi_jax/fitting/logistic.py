@@ -41,9 +41,9 @@ def logistic_path(
     # in a fraction of the steps.
     turned = x - mean
     with blas_threads(len(x)):
-        axes = [_turn(part) for part in np.split(turned, _cuts(len(mean), _COLUMNS), 1)]
+        axes = [_turn(part) for part in np.array_split(turned, len(mean) // _COLUMNS + 1, 1)]
     signs = np.where(truth > 0, np.float32(-1), known)
-    blocks = list(map(_Block, *(np.split(rows, _cuts(len(x), _ROWS)) for rows in (turned, signs))))
+    blocks = list(map(_Block, *(np.array_split(a, len(x) // _ROWS + 1) for a in (turned, signs))))
 
     share = ((truth > 0).sum(0) + 0.5) / (known.sum(0) + 1)
     per_label = known.sum(0) * share * (1 - share) + 1e-3
@@ -53,15 +53,9 @@ def logistic_path(
         # Scaling each weight by its curvature lets rare and common labels converge alike.
         scale = np.vstack([curvature + strength, per_label]) ** -0.5
         weights = _minimise(blocks, strength, weights, scale)
-        parts = np.split(weights[:-1].astype(np.float32), _cuts(len(mean), _COLUMNS))
+        parts = np.array_split(weights[:-1].astype(np.float32), len(axes))
         kernel = np.vstack(list(map(np.matmul, axes, parts)))
         yield Linear(kernel, weights[-1].astype(np.float32) - mean @ kernel)
-
-
-def _cuts(size: int, most: int) -> range:
-    """Where to cut `size` things into about equal parts of at most `most`."""
-    step = -(-size // -(-size // most))
-    return range(step, size, step)
 
 
 def _turn(x: Float32[np.ndarray, "stays features"]) -> Float32[np.ndarray, "features features"]:
