@@ -16,6 +16,7 @@ from lupi_jax.methods.base import Method, Params, Priors, Stays
 from lupi_jax.methods.neural import NEURAL
 from lupi_jax.model.refinement import Refinement, refine
 from lupi_jax.model.tabular import Linear
+from lupi_jax.nn.products import FEW_ROWS
 from lupi_jax.settings.model import ModelSettings
 from lupi_jax.threads import cores
 from lupi_jax.xla import compiler_options, keeping_apart
@@ -23,7 +24,7 @@ from lupi_jax.xla import compiler_options, keeping_apart
 
 def _group_shape() -> tuple[int, int]:
     """The blocks in a call, and the stays in a block."""
-    return (8, 8) if jax.default_backend() == "cpu" else (1, 512)
+    return (8, FEW_ROWS) if jax.default_backend() == "cpu" else (1, 512)
 
 
 @functools.cache
@@ -112,7 +113,7 @@ class Ensemble:
     @functools.cached_property
     def _on_device(self) -> tuple[list[Params], Priors, Refinement | None]:
         with jax.ensure_compile_time_eval():
-            weights = (self.members, self.priors, self.refinement)
+            weights = (self.members, self.priors, self.refinement and self.refinement.by_column())
             return jax.device_put(weights, jax.local_devices()[0])
 
     def each(self, function: Callable, stays: Stays) -> Float32[np.ndarray, "members stays out"]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Float, Float32, Int32
 
 from lupi_jax.data.features import Inputs
+from lupi_jax.nn.products import ByColumn
 
 
 class RandomFeatures(NamedTuple):
@@ -41,6 +42,11 @@ class Refinement(NamedTuple):
     features: RandomFeatures
     kernel: Float32[Any, "features labels"]
     pooling: Pooling
+
+    def by_column(self) -> "Refinement":
+        """The same, with its two large matrices in the form that predicts fastest."""
+        features = self.features._replace(projection=ByColumn(self.features.projection.T))
+        return self._replace(features=features, kernel=ByColumn(self.kernel.T))
 
 
 def refine(

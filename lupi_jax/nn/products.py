@@ -6,6 +6,7 @@ converting them than the product saves.
 """
 
 import functools
+from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import jax
@@ -14,6 +15,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, UInt16
 
 from lupi_jax.xla import apart, cpu_flags, eigen_pays, in_order, products_may_round
+
+FEW_ROWS = 8
 
 
 class Packed(NamedTuple):
@@ -147,9 +150,28 @@ def product(
             and then drop those of the data.
     """
     if dtype is None and learned is None:
+        if transposed and _few_rows_on_cpu(x):
+            # The library would repack all of a transposed right operand, for these rows alone.
+            return apart(jnp.einsum("nk,mk->nm", weights, x)).T
         return jnp.einsum("...k,nk->...n" if transposed else "...k,kn->...n", x, weights)
     # Under shard_map this makes the weights vary over the axes of x, as their gradient does.
     return _product(x, weights + jnp.zeros_like(x, shape=()), dtype, transposed, learned)
+
+
+def _few_rows_on_cpu(x: Float[Array, "*rows inputs"]) -> bool:
+    rows = x.shape[0] if x.ndim == 2 else None
+    return jax.default_backend() == "cpu" and isinstance(rows, int) and rows <= FEW_ROWS
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ByColumn:
+    """A matrix kept as its transpose, which a CPU reads straight through for `FEW_ROWS` @ it."""
+
+    columns: Float[Array, "outputs inputs"]
+
+    def __rmatmul__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
+        return product(x, self.columns, transposed=True)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
