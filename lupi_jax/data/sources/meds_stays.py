@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lupi_jax.data.sources.database import Database
-from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT, TIME, Where
+from lupi_jax.data.sources.scanning import FEW_TEXTS, ID, NUMBER, TEXT, TIME, Where
 from lupi_jax.data.sources.stays import DAY, HOUR, YEAR
 from lupi_jax.errors import InputError
 
@@ -35,9 +35,13 @@ def distinct_codes(database: Database) -> tuple[list[str], list[str]]:
     def distinct(table: pa.Table) -> pa.Table:
         return table.group_by(table.column_names, use_threads=False).aggregate([])
 
-    for chunk in database.scan("data", {"code": TEXT, "time": TIME, "numeric_value": NUMBER}):
+    columns = {"code": FEW_TEXTS, "time": TIME, "numeric_value": NUMBER}
+    for chunk in database.scan("data", columns):
         numeric = pc.and_(chunk["time"].is_valid(), chunk["numeric_value"].is_valid())
-        seen.append(distinct(pa.table({"code": chunk["code"], "numeric": numeric})))
+        coded = chunk["code"].combine_chunks()
+        pairs = pc.unique(pc.add(pc.multiply(coded.indices, 2), numeric.cast(pa.int8())))
+        code, kind = np.divmod(pairs.drop_null().to_numpy(), 2)
+        seen.append(pa.table({"code": coded.dictionary.take(code), "numeric": kind > 0}))
         if len(seen) > 32:
             seen = [distinct(pa.concat_tables(seen))]
     codes = distinct(pa.concat_tables(seen)).drop_null().to_pandas()

@@ -29,6 +29,7 @@ ID = pa.int64()
 NUMBER = pa.float64()
 TEXT = pa.string()
 CODE = pa.large_string()  # Text that must not have been stored as a number.
+FEW_TEXTS = pa.dictionary(pa.int32(), TEXT)  # Its dictionary may hold texts that no row has.
 TIME = pa.timestamp("us")
 
 BLOCKS_AHEAD = 16
@@ -81,8 +82,8 @@ def scan(
 
     Args:
         path: The file. Its headers may be in any letter case.
-        columns: Lower-case names with `ID`, `NUMBER`, `TEXT`, `CODE` or `TIME`. Times come back as
-            float64 seconds since 1970, which hold any date that a database uses.
+        columns: Lower-case names with `ID`, `NUMBER`, `TEXT`, `FEW_TEXTS`, `CODE` or `TIME`. Times
+            come back as float64 seconds since 1970, which hold any date that a database uses.
         where: Which rows to keep; all by default.
         optional: Those of `columns` that the file may lack. They then come back empty.
         progress: Called with the rows and the bytes of the file that were read since its last call.
@@ -182,7 +183,10 @@ def _parquet_batches(
     path: Path, file: IO[bytes], columns: Columns, where: Where | None, optional: Sequence[str]
 ) -> Batches:
     spelt = _spellings(path, pq.read_schema(file).names, columns, optional)
-    coded = [spelt[where.column]] if where and columns[where.column] == TEXT else None
+    coded = [spelt[name] for name in spelt if columns[name] == FEW_TEXTS]
+    if where and columns[where.column] == TEXT:
+        coded.append(spelt[where.column])
+        where = _remembering(where)
     size, rows = path.stat().st_size, 0
     with pq.ParquetFile(path, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False) as data:
         names = list(spelt.values())
@@ -190,6 +194,18 @@ def _parquet_batches(
             named = batch.select(names).rename_columns(list(spelt))
             kept, rows = _kept(path, named, rows, columns, where), rows + len(batch)
             yield kept, size * rows // max(data.metadata.num_rows, 1)
+
+
+def _remembering(where: Where) -> Where:
+    """For one thread: tests once the dictionary that all batches of a row group come with."""
+    last: list = [None, None]
+
+    def test(texts: pa.Array) -> pa.BooleanArray:
+        if last[0] is None or not texts.equals(last[0]):
+            last[:] = texts, where.test(texts)
+        return last[1]
+
+    return Where(where.column, test)
 
 
 def _rows_in_a_block(metadata: pq.FileMetaData, names: Sequence[str]) -> int:
@@ -215,7 +231,11 @@ def _kept(
         numbered = batch.append_column("row", pa.arange(first, first + len(batch)))
         mask = where.test(_column(path, numbered, where.column, kind))
     places = np.flatnonzero(mask if isinstance(mask, np.ndarray) else to_mask(mask))
-    return Kept(batch.take(to_arrow(places)), places, len(batch))
+    kept = batch.take(to_arrow(places))
+    if pa.types.is_dictionary(cells.type):  # Joining batches would merge their whole dictionaries.
+        texts = kept[where.column].dictionary_decode()
+        kept = kept.set_column(kept.schema.names.index(where.column), where.column, texts)
+    return Kept(kept, places, len(batch))
 
 
 def _converted(path: Path, batches: list[pa.RecordBatch], columns: Columns) -> pa.Table:
@@ -250,4 +270,6 @@ def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
         return pc.divide(stamps.cast(ID).cast(NUMBER, safe=False), 1e6)
     if kind == ID and not pa.types.is_integer(cells.type):
         cells = cells.cast(NUMBER)  # An export with gaps in a column writes the id 17 as 17.0.
+    if kind == FEW_TEXTS and not pa.types.is_dictionary(cells.type):
+        cells = cells.cast(TEXT)
     return cells.cast(TEXT if kind == CODE else kind)

@@ -35,9 +35,7 @@ class Tags:
     ) -> "Tags":
         """From pairs and names in any order, with repeats."""
         distinct, place = np.unique(np.array(names, object), return_inverse=True)
-        keys = np.sort(stay.astype(np.int64) << 32 | place[tag])
-        keys = keys[np.diff(keys, prepend=-1) != 0]
-        return cls((keys >> 32).astype(np.int32), keys.astype(np.int32), distinct.tolist())
+        return cls(*_distinct_pairs(stay, place[tag]), distinct.tolist())
 
     @classmethod
     def join(cls, parts: Sequence["Tags"]) -> "Tags":
@@ -53,13 +51,16 @@ class Tags:
     @classmethod
     def collect(cls, chunks: Iterable[Texts]) -> "Tags":
         """From a stream of rows. Texts are trimmed, and empty ones left out."""
-        parts = []
+        numbers: dict[str, int] = {}
+        pairs = [np.zeros((2, 0), np.int32)]
         for stay, texts in chunks:
             coded = (
                 pc.utf8_trim_whitespace(texts.fill_null("")).combine_chunks().dictionary_encode()
             )
-            parts.append(cls.of(stay, coded.indices.to_numpy(), coded.dictionary.to_pylist()))
-        return cls.join(parts).renamed(lambda text: [text] if text else [])
+            tags = [numbers.setdefault(text, len(numbers)) for text in coded.dictionary.to_pylist()]
+            pairs.append(_distinct_pairs(stay, np.array(tags, np.int32)[coded.indices.to_numpy()]))
+        stay, tag = np.hstack(pairs)
+        return cls.of(stay, tag, list(numbers)).renamed(lambda text: [text] if text else [])
 
     def renamed(self, rename: Callable[[str], Sequence[str]]) -> "Tags":
         """Replaces each name by the names, perhaps none, that `rename` gives for it."""
@@ -80,3 +81,11 @@ class Tags:
                 column: coded(self.tag, pa.array(self.names, pa.string())),
             }
         )
+
+
+def _distinct_pairs(
+    stay: Int[np.ndarray, " rows"], tag: Int[np.ndarray, " rows"]
+) -> Int[np.ndarray, "2 pairs"]:
+    keys = np.sort(stay.astype(np.int64) << 32 | tag)
+    keys = keys[np.diff(keys, prepend=-1) != 0]
+    return np.array([(keys >> 32).astype(np.int32), keys.astype(np.int32)])
