@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
-from lupi_jax.nn.matching import log_softmax
+from lupi_jax.nn.matching import log_softmax, softmax_parts
+from lupi_jax.nn.rows import row_sum
 from lupi_jax.nn.products import product, widen
 from lupi_jax.nn.selection import among_smallest
 
@@ -88,8 +89,10 @@ def matching_loss(
         1.386
     """
     _expect("present", present, logits.shape)
-    log_match = log_softmax(logits)
-    return -(jnp.where(present != 0, log_match, 0) * present).sum(-1)
+    shifted, _, total = softmax_parts(logits)
+    present = jnp.asarray(present, shifted.dtype)
+    chosen = row_sum(jnp.where(present != 0, shifted, 0) * present)
+    return row_sum(present) * jnp.log(total[..., 0]) - chosen
 
 
 def paper_matching_loss(

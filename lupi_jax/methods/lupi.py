@@ -11,6 +11,7 @@ from lupi_jax.methods.augment import augment, known_label_loss
 from lupi_jax.methods.base import Method, Params, Priors, Start, Stays, Step, Terms
 from lupi_jax.nn import matching, noise
 from lupi_jax.nn.products import product
+from lupi_jax.nn.rows import row_sum
 from lupi_jax.settings.model import ModelSettings
 from lupi_jax.xla import apart
 
@@ -53,7 +54,7 @@ def read_concepts(
 def rescaled(priors: Priors, concepts: Array) -> Float[Array, "batch concepts"]:
     """Each stay's 0/1 concepts, scaled to sum to the mean number of concepts."""
     present = concepts.astype(jnp.float32)
-    return present * priors.mean_concepts / jnp.maximum(present.sum(-1, keepdims=True), 1)
+    return present * priors.mean_concepts / jnp.maximum(row_sum(present)[:, None], 1)
 
 
 def batch_contrast(
@@ -96,7 +97,7 @@ def loss(params: Params, step: Step) -> Terms:
         present = rescaled(priors, concepts)
         present = noise.dropout(present, step.batch.seeds, "concepts", weights.concept_dropout)
         taught = layers.linear(params["head"], read_concepts(params, priors, present, dtype), dtype)
-        has_any = concepts.sum(-1, dtype=jnp.float32) > 0  # The same sum as in `rescaled`.
+        has_any = row_sum(concepts.astype(jnp.float32)) > 0  # The same sum as in `rescaled`.
         terms["teacher"] = weights.teacher * has_any * known_label_loss(taught, step)
     if weights.contrastive:
         contrast = batch_contrast(step, matching.unit_length(phi), squared=True, dtype=dtype)

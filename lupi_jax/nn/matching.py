@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
 
 from lupi_jax.nn.products import product, widen
+from lupi_jax.nn.rows import row_max
 from lupi_jax.xla import apart
 
 
@@ -44,23 +45,33 @@ def bilinear_logits(
 
 def match(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
     """mu of Eq. 3: the softmax over the vocabulary, in at least float32."""
-    # Through the logarithm, so that a compiled step shares the work with the matching loss.
-    return jnp.exp(log_softmax(logits))
+    _, powers, total = softmax_parts(logits)
+    return powers * (1 / total)
 
 
 def log_softmax(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
-    """log mu. Unlike JAX's own, it keeps no array but mu for its gradient."""
+    """log mu."""
+    shifted, _, total = softmax_parts(logits)
+    return shifted - jnp.log(total)
+
+
+def softmax_parts(logits: Float[Array, "*batch concepts"]) -> tuple[Array, Array, Array]:
+    """The logits less their maximum, the exponentials of those, and each row's sum of these.
+
+    A compiled step computes them once for all that use them, and keeps only the exponentials.
+    """
     wide = widen(logits)
-    shifted = wide - apart(jax.lax.stop_gradient(wide).max(-1, keepdims=True))
-    return shifted - _log_sum_exp(shifted)
+    shifted = wide - apart(row_max(jax.lax.stop_gradient(wide)))[..., None]
+    powers = _exp(shifted)
+    return shifted, powers, powers.sum(-1, keepdims=True)
 
 
 @jax.custom_jvp
-def _log_sum_exp(shifted: Float[Array, "*batch concepts"]) -> Float[Array, "*batch 1"]:
-    return jnp.log(jnp.exp(shifted).sum(-1, keepdims=True))
+def _exp(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return apart(jnp.exp(x))
 
 
-_log_sum_exp.defjvps(lambda tangent, total, x: (jnp.exp(x - total) * tangent).sum(-1)[..., None])
+_exp.defjvps(lambda tangent, powers, _: tangent * powers)
 
 
 def augment(
