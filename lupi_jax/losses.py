@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
-from lupi_jax.nn.matching import log_softmax, softmax_parts
-from lupi_jax.nn.rows import row_sum
+from lupi_jax.nn.matching import softmax_parts
 from lupi_jax.nn.products import product, widen
+from lupi_jax.nn.rows import row_sum
 from lupi_jax.nn.selection import among_smallest
 
 
@@ -112,19 +112,21 @@ def paper_matching_loss(
         where: The concepts that exist, if the vocabulary is padded.
     """
     _expect("present", present, logits.shape)
-    logits, present = widen(logits), widen(present)
-    real = jnp.broadcast_to(True if where is None else where, logits.shape)
+    logits, exists = widen(logits), jnp.asarray(True if where is None else where)
+    real = jnp.broadcast_to(exists, logits.shape)
+    count = jnp.broadcast_to(exists, (*exists.shape[:-1], logits.shape[-1])).sum(-1)
     lowest = jnp.finfo(logits.dtype).min / 4
-    log_match = log_softmax(jnp.where(real, logits, lowest))
-    # 1 - mu cancels only for the top concept; there it is the sum of all the others.
-    top = jax.nn.one_hot(log_match.argmax(-1), logits.shape[-1], dtype=bool)
-    others = jnp.where(top, lowest, log_match)
-    log_miss = jnp.where(
-        top, jax.nn.logsumexp(others, -1, keepdims=True), jnp.log1p(-jnp.exp(others))
-    )
-    count = real.sum(-1, keepdims=True)
-    each = jnp.where(real & (count > 1), present * log_match + (1 - present) * log_miss, 0)
-    return -(each / jnp.maximum(count, 1)).sum(-1)
+    shifted, powers, total = softmax_parts(jnp.where(real, logits, lowest))
+    mu = powers * (1 / total)
+    hit, miss = (jnp.where(real, x, 0) for x in (widen(present), 1 - widen(present)))
+
+    # 1 - mu cancels only for a concept that takes most; there it is the sum of all the others.
+    top = mu > 0.75
+    others = jax.nn.logsumexp(jnp.where(top, lowest, shifted), -1)
+    top_miss = row_sum(jnp.where(top, miss, 0))
+    each = hit * shifted + miss * jnp.log1p(-jnp.where(top, 0, mu))
+    summed = row_sum(each) + top_miss * others - (row_sum(hit) + top_miss) * jnp.log(total[..., 0])
+    return jnp.where(count > 1, -summed / jnp.maximum(count, 1), 0)
 
 
 def label_overlap(

@@ -43,9 +43,9 @@ LOSSES = {
 every_loss = pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_formulas(seed):
-    x, y = draw(seed)
+@pytest.mark.parametrize(("seed", "width"), [(0, 12), (1, 12), (2, 48)])
+def test_formulas(seed, width):
+    x, y = draw(seed, width=width)
     mu, close = (
         softmax(x.astype(float), 1),
         functools.partial(np.testing.assert_allclose, rtol=2e-5),
@@ -102,6 +102,18 @@ def test_equation_4_is_exact_when_the_softmax_saturates():
     found = losses.paper_matching_loss(jnp.array([200.0, 0.0]), jnp.array([0, 1]))
     assert float(found) == pytest.approx(200)
     assert losses.paper_matching_loss(jnp.array([3.0]), jnp.array([0])) == 0
+
+
+def test_equation_4_and_its_gradient_hold_as_one_concept_takes_over():
+    x, y = draw(0, stays=40, width=16)
+    x[:, 0] = np.linspace(0, 20, 40)
+    y = np.where(y, 0.7, 0)
+    mu = softmax(x.astype(float), 1)
+    pull = y - (1 - y) * mu / (1 - mu)
+    found, back = jax.vjp(jax.jit(lambda x: losses.paper_matching_loss(x, y)), x)
+    np.testing.assert_allclose(found, bce(y, mu).mean(1), rtol=1e-5)
+    slopes = (mu * pull.sum(1, keepdims=True) - pull) / 16
+    np.testing.assert_allclose(back(jnp.ones(40))[0], slopes, atol=1e-6)
 
 
 @every_loss

@@ -49,12 +49,6 @@ def match(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch conce
     return powers * (1 / total)
 
 
-def log_softmax(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch concepts"]:
-    """log mu."""
-    shifted, _, total = softmax_parts(logits)
-    return shifted - jnp.log(total)
-
-
 def softmax_parts(logits: Float[Array, "*batch concepts"]) -> tuple[Array, Array, Array]:
     """The logits less their maximum, the exponentials of those, and each row's sum of these.
 

@@ -56,6 +56,13 @@ def test_a_product_and_its_gradients_sum_rounded_operands(dtype, transposed, row
         np.testing.assert_allclose(found, exact, atol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [(products.FEW_ROWS,), (30,), (3, 5)])
+def test_a_matrix_kept_by_column_multiplies_as_itself(rows):
+    x, weights, _ = problem(*rows)
+    found = jax.jit(lambda x, weights: x @ weights)(x, products.ByColumn(weights.T))
+    np.testing.assert_allclose(found, x @ weights, atol=1e-4)
+
+
 @pytest.mark.four_devices
 def test_a_narrow_product_gives_whole_gradients_under_shard_map_and_vmap():
     x, weights, grad = problem(16)

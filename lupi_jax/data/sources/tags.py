@@ -35,7 +35,8 @@ class Tags:
     ) -> "Tags":
         """From pairs and names in any order, with repeats."""
         distinct, place = np.unique(np.array(names, object), return_inverse=True)
-        return cls(*_distinct_pairs(stay, place[tag]), distinct.tolist())
+        stay, tag = _distinct_pairs(stay, place[tag])
+        return cls(stay, tag, distinct.tolist())
 
     @classmethod
     def join(cls, parts: Sequence["Tags"]) -> "Tags":

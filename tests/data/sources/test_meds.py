@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from lupi_jax.data.cohort import read_cohort
+from lupi_jax.data.sources.database import Database
+from lupi_jax.data.sources.meds_stays import distinct_codes
 from lupi_jax.errors import InputError
 
 START = datetime(2150, 3, 1, 8)
@@ -149,6 +151,16 @@ def test_label_files_of_classes(run, root, tmp_path):
         run("meds", root, meds_labels=labels("float_value", 0.5))
     with pytest.raises(InputError, match="two labels at one prediction time"):
         run("meds", root, meds_labels=labels("boolean_value", True, False))
+
+
+def test_only_codes_that_rows_have_are_found(tmp_path):
+    codes = pd.Categorical(["HR", None, "AGE", "HR", "RX"], ["UNUSED", "RX", "HR", "AGE"])
+    times = pd.to_datetime(["2100-01-01", "2100-01-01", None, "2100-01-01", "2100-01-01"])
+    shard = pd.DataFrame({"code": codes, "time": times, "numeric_value": [None, 1, 2, 3, None]})
+    shard.to_parquet(tmp_path / "0.parquet")
+    shard.assign(code=None).to_parquet(tmp_path / "1.parquet")
+    database = Database(tmp_path, {"data": sorted(tmp_path.glob("*.parquet"))}, {})
+    assert distinct_codes(database) == (["AGE", "HR", "RX"], ["HR"])
 
 
 def test_a_dataset_with_its_own_codes(run, tmp_path, database):

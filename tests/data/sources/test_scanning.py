@@ -109,6 +109,15 @@ def test_exports_of_other_programs(tmp_path):
     ]
 
 
+def test_parquet_texts_are_chosen_by_the_dictionary_of_their_own_row_group(tmp_path, monkeypatch):
+    monkeypatch.setattr("lupi_jax.data.sources.scanning.BLOCK_BYTES", 256)
+    texts = np.random.default_rng(0).choice(["a", "b", "c", None], 500)
+    table, path = pa.table({"id": range(500), "text": texts}), tmp_path / "t.parquet"
+    pq.write_table(table, path, row_group_size=50)
+    found = read(path, path.read_bytes(), where=Where.among("text", ["b"]))
+    assert found == [row for row in table.to_pylist() if row["text"] == "b"]
+
+
 def test_damaged_parquet(tmp_path):
     path = tmp_path / "t.parquet"
     pq.write_table(pa.table({"id": range(99), "text": ["a"] * 99}), path)
