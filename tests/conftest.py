@@ -19,6 +19,17 @@ if jax.default_backend() != "cpu":
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile for a CPU as users do")
+
+
+def pytest_configure(config):
+    # Optimising machine code takes a third of the suite's time. Child processes follow suit.
+    if jax.default_backend() == "cpu" and not config.getoption("--optimised"):
+        jax.config.update("jax_disable_most_optimizations", True)
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("four_devices") and jax.device_count() < 4:
         pytest.skip("needs four devices: set JAX_PLATFORMS=cpu")

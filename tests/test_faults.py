@@ -70,7 +70,8 @@ def wait_for_checkpoint(workdir):
 def test_twenty_kills_change_nothing(command, start, cohort, tmp_path):
     argv = {
         "prepare": ["prepare", "--config", "mimic", "--out"],
-        "train": [*flags(cohort, EVERY_CALL), "--workdir"],
+        # A small network spends little time tracing, so more kills land while it writes.
+        "train": [*flags(cohort, EVERY_CALL | {"method": "mlp_student"}), "--workdir"],
         "compare": [
             "compare",
             *flags(cohort, {"data.test_fold": 0}),
