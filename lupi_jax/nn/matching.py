@@ -49,7 +49,11 @@ def match(logits: Float[Array, "*batch concepts"]) -> Float[Array, "*batch conce
     return powers * (1 / total)
 
 
-def softmax_parts(logits: Float[Array, "*batch concepts"]) -> tuple[Array, Array, Array]:
+def softmax_parts(
+    logits: Float[Array, "*batch concepts"],
+) -> tuple[
+    Float[Array, "*batch concepts"], Float[Array, "*batch concepts"], Float[Array, "*batch 1"]
+]:
     """The logits less their maximum, the exponentials of those, and each row's sum of these.
 
     A compiled step computes them once for all that use them, and keeps only the exponentials.

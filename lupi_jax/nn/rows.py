@@ -17,7 +17,8 @@ _PARTS = 8
 
 
 def _folded(join: Callable, x: Float[Array, "*rows n"]) -> Float[Array, "*rows m"]:
-    if jax.default_backend() != "cpu" or not isinstance(x.shape[-1], int) or x.shape[-1] % _PARTS:
+    length, sharded = x.shape[-1], jax.typeof(x).sharding.spec[-1] is not None
+    if jax.default_backend() != "cpu" or sharded or not isinstance(length, int) or length % _PARTS:
         return x
     return apart(functools.reduce(join, jnp.split(x, _PARTS, -1)))
 
