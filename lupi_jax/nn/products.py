@@ -117,8 +117,12 @@ def dot(
 
 def _cheaper_turned(left: Float[Array, "*rows inner"], right: Float[Array, "n inner"]) -> bool:
     """Whether (right @ left.T).T transposes no more numbers than left @ right.T."""
-    rows = left.shape[0] if left.ndim == 2 else None
-    return isinstance(rows, int) and rows * sum(right.shape) <= right.size
+    return _is_fixed_matrix(left) and len(left) * sum(right.shape) <= right.size
+
+
+def _is_fixed_matrix(x: Float[Array, "*rows columns"]) -> bool:
+    """Whether `x` has two axes and a known number of rows, which an export's batch has not."""
+    return x.ndim == 2 and isinstance(x.shape[0], int)
 
 
 def sum_outer(
@@ -159,8 +163,7 @@ def product(
 
 
 def _few_rows_on_cpu(x: Float[Array, "*rows inputs"]) -> bool:
-    rows = x.shape[0] if x.ndim == 2 else None
-    return jax.default_backend() == "cpu" and isinstance(rows, int) and rows <= FEW_ROWS
+    return jax.default_backend() == "cpu" and _is_fixed_matrix(x) and len(x) <= FEW_ROWS
 
 
 @jax.tree_util.register_dataclass

@@ -198,12 +198,14 @@ def _parquet_batches(
 
 def _remembering(where: Where) -> Where:
     """For one thread: tests once the dictionary that all batches of a row group come with."""
-    last: list = [None, None]
+    tested: pa.Array | None = None
+    mask: pa.BooleanArray | None = None
 
     def test(texts: pa.Array) -> pa.BooleanArray:
-        if last[0] is None or not texts.equals(last[0]):
-            last[:] = texts, where.test(texts)
-        return last[1]
+        nonlocal tested, mask
+        if tested is None or not texts.equals(tested):
+            tested, mask = texts, where.test(texts)
+        return mask
 
     return Where(where.column, test)
 
