@@ -36,6 +36,7 @@ BLOCKS_AHEAD = 16
 CHUNK_BYTES = 4 << 20
 GZIP_ERROR = cast(type[Exception], igzip_lib.IsalError)
 LOOKUP_SPAN = 1 << 20
+_BYTES = pa.binary(), pa.large_binary(), pa.binary_view()
 CHOOSING_TYPES = {ID: ID, TEXT: pa.dictionary(pa.int32(), pa.binary())}
 
 Columns = Mapping[str, pa.DataType]
@@ -182,11 +183,14 @@ def _csv_batches(
 def _parquet_batches(
     path: Path, file: IO[bytes], columns: Columns, where: Where | None, optional: Sequence[str]
 ) -> Batches:
-    spelt = _spellings(path, pq.read_schema(file).names, columns, optional)
+    schema = pq.read_schema(file)
+    spelt = _spellings(path, schema.names, columns, optional)
     coded = [spelt[name] for name in spelt if columns[name] == FEW_TEXTS]
     if where and columns[where.column] == TEXT:
         coded.append(spelt[where.column])
         where = _remembering(where)
+    # Bytes may not be UTF-8, and a fault in a dictionary has no row to name.
+    coded = [x.name for x in schema if x.name in coded and x.type not in _BYTES]
     size, rows = path.stat().st_size, 0
     with pq.ParquetFile(path, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False) as data:
         names = list(spelt.values())

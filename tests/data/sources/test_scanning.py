@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lupi_jax.data.sources import csv_blocks
-from lupi_jax.data.sources.scanning import ID, NUMBER, TEXT, TIME, Where, scan
+from lupi_jax.data.sources.scanning import FEW_TEXTS, ID, NUMBER, TEXT, TIME, Where, scan
 from lupi_jax.errors import InputError
 
 COLUMNS = {"id": ID, "text": TEXT}
@@ -116,6 +116,16 @@ def test_parquet_texts_are_chosen_by_the_dictionary_of_their_own_row_group(tmp_p
     pq.write_table(table, path, row_group_size=50)
     found = read(path, path.read_bytes(), where=Where.among("text", ["b"]))
     assert found == [row for row in table.to_pylist() if row["text"] == "b"]
+
+
+@pytest.mark.parametrize(("kind", "where"), [(FEW_TEXTS, None), (TEXT, Where.among("text", ["a"]))])
+def test_parquet_bytes_are_read_as_text_or_refused_by_row(tmp_path, kind, where):
+    table, path = pa.table({"text": [b"a", b"a", b"a", b"\xff", b"b"]}), tmp_path / "t.parquet"
+    pq.write_table(table[:3], path)
+    assert read(path, path.read_bytes(), {"text": kind}, where) == [{"text": "a"}] * 3
+    pq.write_table(table, path)
+    with pytest.raises(InputError, match="data row 4, column text: the cell is not UTF-8"):
+        read(path, path.read_bytes(), {"text": kind}, where)
 
 
 def test_damaged_parquet(tmp_path):
