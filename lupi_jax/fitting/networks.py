@@ -22,6 +22,8 @@ from lupi_jax.fitting.refining import fit_refinement
 from lupi_jax.methods.base import Objective, Params, Priors, Start, Stays
 from lupi_jax.methods.neural import NEURAL, resolve
 from lupi_jax.model.network import Ensemble
+from lupi_jax.nn import hopper
+from lupi_jax.nn.cells import CELLS
 from lupi_jax.nn.products import bfloat16_pays
 from lupi_jax.settings.config import Config, fill_auto
 from lupi_jax.training import loop, table
@@ -56,7 +58,8 @@ class NetworkRun:
         self._held_out = dataset.held_out(training.members, self._folds)
         self.plan = Plan(self._folds, self._held_out, training.batch_size, config.seed)
         self.steps = training.epochs * self.plan.steps_per_epoch
-        halves = self.steps >= LONG_RUN and bfloat16_pays()
+        cell = config.model.units, CELLS[config.model.cell].gates
+        halves = self.steps >= LONG_RUN and (bfloat16_pays() or hopper.needs_bfloat16(*cell))
         self.config = fill_auto(config, {"model.precision": "bfloat16" if halves else "float32"})
         self.concepts = self._concepts() if self.method.privileged else None
         shares = np.zeros(0) if self.concepts is None else self._training_concepts().present.mean(0)

@@ -28,7 +28,7 @@ def present() -> bool:
     return getattr(jax.local_devices()[0], "compute_capability", "") == "9.0"
 
 
-def serves(matrix: Float[Array, "inputs outputs"], batch: int) -> bool:
+def serves(matrix: Float[Array, "inputs outputs"] | jax.ShapeDtypeStruct, batch: int) -> bool:
     """Whether `scan` can run here with this matrix, at the precision that is asked for."""
     units = min(matrix.shape)
     return (
@@ -40,6 +40,12 @@ def serves(matrix: Float[Array, "inputs outputs"], batch: int) -> bool:
         and matrix.size * matrix.dtype.itemsize <= _SHARED_BYTES
         and products_may_round()
     )
+
+
+def needs_bfloat16(units: int, gates: int) -> bool:
+    """Whether `scan` can run here with such a cell's weights, but only once they are halved."""
+    wide, half = (jax.ShapeDtypeStruct((units, gates * units), x) for x in ("float32", "bfloat16"))
+    return serves(half, TILE) and not serves(wide, TILE)
 
 
 def scan(

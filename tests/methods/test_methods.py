@@ -131,6 +131,21 @@ def test_only_a_long_run_picks_bfloat16_and_every_model_predicts_in_float32(
     assert run.ensemble([]).settings.precision == "float32"
 
 
+@pytest.mark.parametrize(
+    ("cell", "units", "used"),
+    [("lstm", 128, "bfloat16"), ("gru", 128, "float32"), ("lstm", 256, "float32")],
+)
+def test_on_hopper_a_cell_is_halved_only_to_fit_the_kernel(cell, units, used, dataset, monkeypatch):
+    monkeypatch.setattr("lupi_jax.fitting.networks.bfloat16_pays", lambda: False)
+    monkeypatch.setattr("lupi_jax.nn.hopper.present", lambda: True)
+    changes = {"model.cell": cell, "model.units": units, "model.precision": "auto"}
+    config = tiny(changes | {"training.epochs": 1000})
+    with jax.default_matmul_precision("default"):
+        assert NetworkRun(dataset, config).config.model.precision == used
+    with jax.default_matmul_precision("highest"):
+        assert NetworkRun(dataset, config).config.model.precision == "float32"
+
+
 @pytest.mark.parametrize("method", ["lupi", "paper"])
 def test_hours_stored_in_float16_are_computed_on_in_float32(method, dataset):
     run, p, batch = one_batch(dataset, {"method": method, "model.embedding_start": "random"})
