@@ -34,7 +34,7 @@ from lupi_jax.training.table import look_up
 from lupi_jax.xla import compiler_options, product_library
 
 SIZES = {"default": {}, "paper": {"model.units": 128, "model.hours_per_step": 1}}
-SIZES["bfloat16, paper"] = SIZES["paper"] | {"model.precision": "bfloat16"}
+SIZES["float32, paper"] = SIZES["paper"] | {"model.precision": "float32"}
 CASE_BYTES = 7 << 30  # An estimate of a case's GPU memory, with all its peers.
 QUIET = {"model.dropout": 0, "model.variable_dropout": 0, "model.mixup": False}
 QUIET |= {"loss.concept_dropout": 0}
@@ -155,7 +155,7 @@ def cases(quick):
     batches = (64, 256) if jax.default_backend() == "cpu" else (64, 256, 4096)
     single = list(itertools.product(("gru", "lstm"), ("default", "paper"), batches))
     if 4096 in batches:  # In float32, this LSTM's weights are too large for the Hopper kernel.
-        single += [("lstm", "bfloat16, paper", batch) for batch in (64, 4096)]
+        single += [("lstm", "float32, paper", batch) for batch in (64, 4096)]
     if quick:
         single = [("gru", "default", 64), ("gru", "paper", 256), ("lstm", "paper", 256)]
     return [*itertools.starmap(Case, single), Case("gru", "default", 64, 4)]
