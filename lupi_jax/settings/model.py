@@ -39,7 +39,8 @@ class ModelSettings:
     precision: str = option(
         "auto",
         "Operands of the large matrix products in training. `auto` is bfloat16 for runs of 1,000 "
-        "steps or more on a CPU that has instructions for it.",
+        "steps or more on a CPU that has instructions for it, and for those of a 128-unit LSTM on "
+        "an H100 or H200.",
         choices=("auto", "float32", "bfloat16"),
     )
 
