@@ -88,20 +88,11 @@ def _refuse_tangent(*_: object) -> NoReturn:
     raise TypeError("With kernel=True, encode can be differentiated only once.")
 
 
-def _stands_alone(dtype: DTypeLike | None) -> bool:
-    """Whether a product must be kept from its neighbours.
-
-    In bfloat16, XLA would fold a transpose into it and then fail to run it. Where Eigen pays, XLA
-    would hand it to the slower library along with a sum.
-    """
-    return is_cpu_half(dtype) or eigen_pays(dtype)
-
-
 def transpose(x: Float[Array, "m n"] | Packed, dtype: DTypeLike | None) -> Float[Array, "n m"]:
     """`narrow(x.T, dtype)`."""
-    if not _stands_alone(dtype):
+    if not is_cpu_half(dtype):
         return narrow(x, dtype).T
-    # The library wants no transposed left operand, so the transpose is made in memory. That goes
+    # The library takes no transposed left operand, so the transpose is made in memory. That goes
     # one number at a time, and the barrier keeps the rounding out of it.
     return in_order(apart(narrow(x, dtype)).T)
 
@@ -113,11 +104,12 @@ def dot(
     transposed: bool = False,
 ) -> Float[Array, "*rows columns"]:
     """`left @ right`, or `left @ right.T`. Use `product` where its gradient must be fast too."""
-    guard = apart if _stands_alone(dtype) else lambda x: x
+    # XLA would fold a neighbouring transpose into the product, and then fail to run it.
+    guard = apart if is_cpu_half(dtype) else lambda x: x
     first, second = guard(narrow(left, dtype)), guard(narrow(right, dtype))
     if transposed and eigen_pays(dtype) and _cheaper_turned(first, second):
         # Eigen is slow to pack a transposed right operand. The barriers keep XLA from undoing this.
-        return in_order(dot(second, in_order(first.T), dtype).T)
+        return in_order(apart(dot(second, in_order(first.T), dtype)).T)
     wide = jnp.result_type(first, second, jnp.float32)
     axes = ((first.ndim - 1,), (int(transposed),)), ((), ())
     return guard(jax.lax.dot_general(first, second, axes, preferred_element_type=wide))
