@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lupi_jax.settings.config import default_config
     from lupi_jax.settings.files import load_config
 
-__version__ = "0.5.5"
+__version__ = "0.5.6"
 __all__ = [
     "InputError",
     "adapt",

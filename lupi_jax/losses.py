@@ -17,6 +17,7 @@ from lupi_jax.nn.matching import softmax_parts
 from lupi_jax.nn.products import product, widen
 from lupi_jax.nn.rows import row_sum
 from lupi_jax.nn.selection import among_smallest
+from lupi_jax.nn.sharding import gathered_for
 
 
 def _expect(name: str, array: ArrayLike, shape: tuple[int, ...]) -> None:
@@ -67,7 +68,8 @@ def cooccurrence_loss(
         right: Embeddings of the concepts that they are paired with.
         together: 1 where the two occur in the same stay or document, else 0.
     """
-    scores = jnp.einsum("...mk,...nk->...mn", widen(left), widen(right))
+    left, right = widen(left), widen(right)
+    scores = jnp.einsum("...mk,...nk->...mn", left, gathered_for(left, right))
     _expect("together", together, scores.shape)
     return _cross_entropy(scores, together)
 
@@ -140,6 +142,7 @@ def label_overlap(
     `dtype` is that of the matrix product's operands, which changes its speed and not its result.
     """
     left, right = widen(left), widen(right)
+    right = gathered_for(left, right)
     shared = product(left, right, dtype, transposed=True)
     return shared / jnp.maximum(left.sum(-1)[:, None] + right.sum(-1) - shared, 1)
 
@@ -180,6 +183,7 @@ def contrastive_loss(
             Distances then err in proportion to the points' length, not to their spread.
     """
     anchors, candidates = widen(anchors), widen(candidates)
+    candidates = gathered_for(anchors, candidates)
     _expect("overlap", overlap, (len(anchors), len(candidates)))
     allowed = jnp.broadcast_to(True if where is None else where, overlap.shape)
     lengths = (anchors**2).sum(-1)[:, None] + (candidates**2).sum(-1)

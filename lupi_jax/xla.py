@@ -21,6 +21,9 @@ CPU_OPTIONS = (
 # Searching for a Triton kernel for each product triples the time to compile.
 GPU_OPTIONS = (("xla_gpu_enable_triton_gemm", False),)
 
+in_train_loop = jax.make_user_context(False)
+"""Whether the train loop is being traced. It alone has `product_library`, and is never exported."""
+
 
 def compiler_options(
     cpu: Mapping[str, Any] | None = None, gpu: Mapping[str, Any] | None = None
@@ -49,6 +52,11 @@ def eigen_pays(dtype: DTypeLike | None) -> bool:
         and cpu_flags() & {"avx2", "avx512f"} == {"avx2"}
         and jnp.dtype(dtype) == jnp.float32
     )
+
+
+def in_eigen(dtype: DTypeLike | None) -> bool:
+    """Whether a product in `dtype` that is traced now will run in Eigen."""
+    return in_train_loop.value and eigen_pays(dtype)
 
 
 def product_library(dtype: DTypeLike | None) -> dict[str, str]:
@@ -82,7 +90,9 @@ def in_order(x: jax.Array) -> jax.Array:
     """On a CPU, has XLA lay `x` out row by row, and so do a transpose in the loop that makes it."""
     if jax.default_backend() != "cpu":
         return x
-    return apart(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
+    if in_train_loop.value:
+        return apart(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
+    return apart(x.ravel()).reshape(x.shape)  # This is slower, but `jax.export` takes it.
 
 
 @functools.cache

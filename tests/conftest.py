@@ -8,6 +8,7 @@ import pytest
 
 import lupi_jax
 from lupi_jax.cli import main
+from lupi_jax.xla import in_train_loop
 from tests import support
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -64,8 +65,10 @@ def trained(cohort, tmp_path_factory):
 
 @pytest.fixture(params=["avx2", "avx2 avx512f"])
 def either_cpu(request, monkeypatch):
-    """Each kind of x86 CPU, for which float32 products take a form of their own."""
+    """Each kind of x86 CPU, for which the train loop's float32 products take their own form."""
     monkeypatch.setattr("lupi_jax.xla.cpu_flags", lambda: set(request.param.split()))
+    with in_train_loop(True):
+        yield
 
 
 @pytest.fixture

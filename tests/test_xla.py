@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from lupi_jax.nn import products
-from lupi_jax.xla import apart, compiler_options, keeping_apart, product_library
+from lupi_jax.xla import apart, compiler_options, in_train_loop, keeping_apart, product_library
 
 
 def test_options_that_this_release_refuses_are_left_out(monkeypatch):
@@ -39,7 +39,8 @@ def test_only_float32_on_avx2_leaves_a_turned_product_to_eigen(flags, dtype, eig
     monkeypatch.setattr("lupi_jax.xla.cpu_flags", lambda: flags)
     options = compiler_options(cpu=keeping_apart() | product_library(dtype))
     run = jax.jit(lambda x, w: products.dot(x, w, dtype, True), compiler_options=options)
-    code = run.lower(np.ones((32, 128), "f"), np.ones((512, 128), "f")).compile().as_text()
+    with in_train_loop(True):
+        code = run.lower(np.ones((32, 128), "f"), np.ones((512, 128), "f")).compile().as_text()
     assert ("f32[512,32]{1,0} dot(" in code) == eigen
     if dtype == "float32":
         assert ("__ynn_fusion" not in code) == eigen

@@ -66,7 +66,7 @@ def _states(
     steps = jnp.pad(sequence, ((0, 0), (0, -hours % span), (0, 0)))
     steps = steps.reshape(batch, -1, span, features).astype(jnp.float32)
     if training:  # A CPU vectorises the blend that makes them only while the hours are apart.
-        steps = in_order(steps.swapaxes(0, 1)).swapaxes(0, 1)
+        steps = in_order(steps.swapaxes(0, 1)).reshape(-1, batch, span * features).swapaxes(0, 1)
     steps = steps.reshape(batch, -1, span * features)
     lengths = -(-lengths // span)
     weights = recurrent.CellWeights(**params["cell"])

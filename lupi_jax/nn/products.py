@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, UInt16
 
-from lupi_jax.xla import apart, cpu_flags, eigen_pays, in_order, products_may_round
+from lupi_jax.nn.sharding import call_sharded, spec_of
+from lupi_jax.xla import apart, cpu_flags, in_eigen, in_order, products_may_round
 
 FEW_ROWS = 8
 
@@ -88,11 +89,20 @@ def _refuse_tangent(*_: object) -> NoReturn:
     raise TypeError("With kernel=True, encode can be differentiated only once.")
 
 
+def _stands_alone(dtype: DTypeLike | None) -> bool:
+    """Whether a product must be kept from its neighbours.
+
+    In bfloat16, XLA would fold a transpose into it and then fail to run it. Where it should run in
+    Eigen, XLA would hand it to the slower library along with a sum.
+    """
+    return is_cpu_half(dtype) or in_eigen(dtype)
+
+
 def transpose(x: Float[Array, "m n"] | Packed, dtype: DTypeLike | None) -> Float[Array, "n m"]:
     """`narrow(x.T, dtype)`."""
-    if not is_cpu_half(dtype):
+    if not _stands_alone(dtype):
         return narrow(x, dtype).T
-    # The library takes no transposed left operand, so the transpose is made in memory. That goes
+    # The library wants no transposed left operand, so the transpose is made in memory. That goes
     # one number at a time, and the barrier keeps the rounding out of it.
     return in_order(apart(narrow(x, dtype)).T)
 
@@ -104,12 +114,11 @@ def dot(
     transposed: bool = False,
 ) -> Float[Array, "*rows columns"]:
     """`left @ right`, or `left @ right.T`. Use `product` where its gradient must be fast too."""
-    # XLA would fold a neighbouring transpose into the product, and then fail to run it.
-    guard = apart if is_cpu_half(dtype) else lambda x: x
+    guard = apart if _stands_alone(dtype) else lambda x: x
     first, second = guard(narrow(left, dtype)), guard(narrow(right, dtype))
-    if transposed and eigen_pays(dtype) and _cheaper_turned(first, second):
+    if transposed and in_eigen(dtype) and _cheaper_turned(first, second):
         # Eigen is slow to pack a transposed right operand. The barriers keep XLA from undoing this.
-        return in_order(apart(dot(second, in_order(first.T), dtype)).T)
+        return in_order(dot(second, in_order(first.T), dtype).T)
     wide = jnp.result_type(first, second, jnp.float32)
     axes = ((first.ndim - 1,), (int(transposed),)), ((), ())
     return guard(jax.lax.dot_general(first, second, axes, preferred_element_type=wide))
@@ -153,13 +162,18 @@ def product(
         learned: How many leading columns of `x` get a gradient. XLA would compute all of them,
             and then drop those of the data.
     """
-    if dtype is None and learned is None:
-        if transposed and _few_rows_on_cpu(x):
-            # The library would repack all of a transposed right operand, for these rows alone.
-            return apart(jnp.einsum("nk,mk->nm", weights, x)).T
-        return jnp.einsum("...k,nk->...n" if transposed else "...k,kn->...n", x, weights)
-    # Under shard_map this makes the weights vary over the axes of x, as their gradient does.
-    return _product(x, weights + jnp.zeros_like(x, shape=()), dtype, transposed, learned)
+
+    def multiply(x: Array, weights: Array) -> Array:
+        if dtype is None and learned is None:
+            if transposed and _few_rows_on_cpu(x):
+                # The library would repack all of a transposed right operand, for these rows alone.
+                return apart(jnp.einsum("nk,mk->nm", weights, x)).T
+            return jnp.einsum("...k,nk->...n" if transposed else "...k,kn->...n", x, weights)
+        # Under shard_map this makes the weights vary over the axes of x, as their gradient does.
+        return _product(x, weights + jnp.zeros_like(x, shape=()), dtype, transposed, learned)
+
+    spec = *spec_of(x)[:-1], spec_of(weights)[0 if transposed else -1]
+    return call_sharded(spec, multiply, x, weights)
 
 
 def _few_rows_on_cpu(x: Float[Array, "*rows inputs"]) -> bool:

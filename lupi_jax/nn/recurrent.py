@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from lupi_jax.nn import hopper, pooling, products
 from lupi_jax.nn.cells import CELLS, Blocks, Cell
 from lupi_jax.nn.products import Operand
+from lupi_jax.nn.sharding import call_sharded, spec_of
 from lupi_jax.xla import in_order
 
 
@@ -53,10 +54,14 @@ def encode(
     inputs = inputs.swapaxes(0, 1)
     if lengths is not None:
         inputs = jnp.where(_within(len(inputs), lengths), inputs, 0)
-    # Under shard_map this makes the weights vary over the inputs' axes, as their gradients do.
-    zero = jnp.zeros_like(inputs, jnp.promote_types(inputs.dtype, jnp.float32), shape=())
-    weights = CellWeights(*(w + zero for w in weights))
-    return _scan(CELLS[cell], kernel, inputs.dtype if dtype is None else dtype, weights, inputs)
+
+    def run(weights: CellWeights, inputs: Array) -> Array:
+        # Under shard_map this makes the weights vary over the inputs' axes, as their gradients do.
+        zero = jnp.zeros_like(inputs, jnp.promote_types(inputs.dtype, jnp.float32), shape=())
+        weights = CellWeights(*(w + zero for w in weights))
+        return _scan(CELLS[cell], kernel, inputs.dtype if dtype is None else dtype, weights, inputs)
+
+    return call_sharded((None, spec_of(inputs)[1], None), run, weights, inputs)
 
 
 def last_state(

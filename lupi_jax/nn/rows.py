@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from lupi_jax.nn.sharding import spec_of
 from lupi_jax.xla import apart
 
 _PARTS = 8
 
 
 def _folded(join: Callable, x: Float[Array, "*rows n"]) -> Float[Array, "*rows m"]:
-    length, sharded = x.shape[-1], jax.typeof(x).sharding.spec[-1] is not None
+    length, sharded = x.shape[-1], spec_of(x)[-1] is not None
     if jax.default_backend() != "cpu" or sharded or not isinstance(length, int) or length % _PARTS:
         return x
     return apart(functools.reduce(join, jnp.split(x, _PARTS, -1)))

@@ -15,7 +15,7 @@ from lupi_jax.training import exchange
 from lupi_jax.training.batches import Batch
 from lupi_jax.training.devices import BY_MEMBER, BY_MEMBER_AND_SLOT, Layout
 from lupi_jax.training.table import look_up
-from lupi_jax.xla import apart, compiler_options, keeping_apart, product_library
+from lupi_jax.xla import apart, compiler_options, in_train_loop, keeping_apart, product_library
 
 Gather = Callable[[Any], Any]
 """Turns arrays of this device's slots into those of the whole batch."""
@@ -112,7 +112,8 @@ def compile_steps(
 
         @jax.jit  # Traced once, for both of its uses.
         def gradients(params: Any, index: Any) -> tuple[Any, Any]:
-            return _gradients(loss, axes, params, constants, batch_at(index), examples[index])
+            with in_train_loop(True):
+                return _gradients(loss, axes, params, constants, batch_at(index), examples[index])
 
         def step(index: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
             (params, moments), sums = carry

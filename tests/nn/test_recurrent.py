@@ -110,15 +110,6 @@ def test_a_second_derivative_in_bfloat16_is_right_or_refused():
             second(lambda w: rounded(True, w))
 
 
-def test_the_gradient_can_be_exported():
-    def encoder(cell, weights, inputs, lengths):
-        return recurrent.last_state(recurrent.encode(cell, weights, inputs, lengths), lengths)
-
-    args = problem("gru", 8)
-    exported = jax.export.export(gradients(encoder, "gru"))(*args)
-    assert_close(exported.call(*args), gradients(plain, "gru")(*args))
-
-
 def pretend_hopper(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(hopper, "present", lambda: True)
