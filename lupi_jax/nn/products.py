@@ -162,13 +162,13 @@ def product(
         learned: How many leading columns of `x` get a gradient. XLA would compute all of them,
             and then drop those of the data.
     """
+    if dtype is None and learned is None:
+        if transposed and _few_rows_on_cpu(x):
+            # The library would repack all of a transposed right operand, for these rows alone.
+            return apart(jnp.einsum("nk,mk->nm", weights, x)).T
+        return jnp.einsum("...k,nk->...n" if transposed else "...k,kn->...n", x, weights)
 
     def multiply(x: Array, weights: Array) -> Array:
-        if dtype is None and learned is None:
-            if transposed and _few_rows_on_cpu(x):
-                # The library would repack all of a transposed right operand, for these rows alone.
-                return apart(jnp.einsum("nk,mk->nm", weights, x)).T
-            return jnp.einsum("...k,nk->...n" if transposed else "...k,kn->...n", x, weights)
         # Under shard_map this makes the weights vary over the axes of x, as their gradient does.
         return _product(x, weights + jnp.zeros_like(x, shape=()), dtype, transposed, learned)
 

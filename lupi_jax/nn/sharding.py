@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 def spec_of(x: Array) -> tuple[Any, ...]:
     """For each axis of `x`, the explicit mesh axes that shard it, or None."""
-    return tuple(jax.typeof(x).sharding.spec)
+    return jax.typeof(x).sharding.spec.partitions
 
 
 def call_sharded(spec: Sequence[Any], function: Callable[..., Array], *args: Any) -> Array:

@@ -103,3 +103,16 @@ def test_each_device_keeps_its_own_stays_on_explicit_axes():
         assert found.sharding.spec == P("data", "model")
         assert jax.eval_shape(lambda: gru(MATRIX, x, None)).sharding.spec == P("data", None)
     np.testing.assert_allclose(found, MATRIX[:8] @ MATRIX.T, atol=1e-5)
+
+
+@pytest.mark.four_devices
+@pytest.mark.parametrize("dtype", [None, "float32"])
+def test_weights_marked_as_reduced_get_their_gradient(dtype):
+    def total(weights, x):
+        weights = jax.sharding.reshard(weights, P(reduced={"data"}))
+        return products.product(x, weights, dtype).sum()
+
+    with jax.set_mesh(jax.make_mesh((4,), ("data",))):
+        weights, x = jax.device_put(MATRIX, P()), jax.device_put(MATRIX[:8], P("data"))
+        found = jax.jit(jax.grad(total))(weights, x)
+    np.testing.assert_allclose(found, MATRIX[:8].T @ np.ones((8, 64)), atol=1e-5)
