@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -106,3 +107,8 @@ def run_cli(argv, log, prelude=None):
         status = main([str(word) for word in argv])
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     sys.exit(status)
+
+
+def assert_close(found, expected, tolerance=2e-5):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(np.asarray(a, "f"), b, atol=tolerance * np.abs(b).max())

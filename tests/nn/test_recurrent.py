@@ -6,6 +6,7 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 from lupi_jax.nn import hopper, recurrent
+from tests.support import assert_close
 
 
 def plain(cell, weights, inputs, lengths):
@@ -47,11 +48,6 @@ def problem(cell, batch, units=5):
 
 def gradients(encoder, cell):
     return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(encoder(cell, *a)).sum(), (0, 1)))
-
-
-def assert_close(found, expected, tolerance=2e-5):
-    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_allclose(np.asarray(a, "f"), b, atol=tolerance * np.abs(b).max())
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])

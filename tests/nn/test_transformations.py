@@ -8,8 +8,10 @@ from jax.sharding import PartitionSpec as P
 
 from lupi_jax import losses
 from lupi_jax.nn import matching, products, recurrent
+from tests.support import assert_close
 
 MATRIX = np.random.default_rng(0).normal(0, 0.2, (64, 64)).astype("f")
+TOLERANCE = {None: 1e-4, "float32": 1e-4, "bfloat16": 0.02}
 
 
 def encoded(cell, columns, w, x, dtype):
@@ -62,18 +64,12 @@ def problem(function, dtype, rows):
     return run, x, run(MATRIX, x)
 
 
-def assert_same(found, expected, dtype):
-    tolerance = 0.02 if dtype == "bfloat16" else 1e-4
-    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_allclose(a, b, atol=tolerance * np.abs(b).max())
-
-
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("function", [gru, matched, with_others])
 def test_export(function, dtype, monkeypatch):
     monkeypatch.setattr("lupi_jax.xla.cpu_flags", lambda: {"avx2"})
     run, x, expected = problem(function, dtype, rows=4)
-    assert_same(jax.export.export(run)(MATRIX, x).call(MATRIX, x), expected, dtype)
+    assert_close(jax.export.export(run)(MATRIX, x).call(MATRIX, x), expected, TOLERANCE[dtype])
 
 
 @pytest.mark.four_devices
@@ -92,7 +88,7 @@ def test_a_batch_sharded_over_a_mesh(function, dtype, rows):
     run, x, expected = problem(function, dtype, rows)
     for axes in (AxisType.Auto, AxisType.Explicit):
         with jax.set_mesh(jax.make_mesh((4,), ("data",), axis_types=(axes,))):
-            assert_same(run(MATRIX, jax.device_put(x, P("data"))), expected, dtype)
+            assert_close(run(MATRIX, jax.device_put(x, P("data"))), expected, TOLERANCE[dtype])
 
 
 @pytest.mark.four_devices
